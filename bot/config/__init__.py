@@ -1,0 +1,1 @@
+"""`touchline.toml` and the environment."""

@@ -1,0 +1,166 @@
+"""The keys of `touchline.toml`."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+EVERYONE = "everyone"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def _duration(value: object) -> float:
+    if not isinstance(value, str) or not re.fullmatch(r"(\d+(\.\d+)?[smhdw] ?)+", value):
+        raise ValueError('write a duration such as "30s", "10m", "4h" or "90d"')
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+)(\w)", value))
+
+
+Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0)]
+Dollars = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class LimitsTable(Table):
+    steps_per_run: Count = 100
+    usd_per_run: Dollars = 5
+    usd_per_day: Dollars = 100
+    asks_per_minute: Count = 600  # from one person, on one replica
+
+
+class AgentTable(Table):
+    description: str = ""
+    instructions: str = ""
+    instructions_file: Path | None = None
+    runbooks: Path | None = None
+    model: str = "claude-sonnet-5-6"
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    price: tuple[float, float] | None = None
+    tools: list[str] = []
+
+
+class TeamTable(Table):
+    description: str = ""
+    leader: str
+    members: list[str]
+    reset_members: bool = True
+
+
+class GoalkeeperTable(Table):
+    description: str = ""
+    worker: str
+    validator: str
+    max_iterations: Count = 5
+    check: str | None = None
+    stop_on_impossible: bool = False
+
+
+class Rule(Table):
+    when: dict[str, dict[str, Any]]  # argument -> JSON Schema
+    approval: str
+    max_per_run: Count | None = None
+
+
+class ToolSettings(Table):
+    """What may be said of any tool: one's own, a built-in one or an MCP server's."""
+
+    description: str | None = None
+    effect: Literal["read", "idempotent", "write"] | None = None
+    approval: str | None = None  # "ask", "auto", "deny" or a policy's name
+    rules: list[Rule] = []
+    askers: list[str] | None = None
+    timeout: Seconds = 600
+
+
+class HttpTable(Table):
+    method: str = "GET"
+    url: str
+    headers: dict[str, str] = {}
+
+
+class ToolTable(ToolSettings):
+    python: str | None = None
+    command: list[str] | None = None
+    http: HttpTable | None = None
+    env: dict[str, str] = {}
+    args: dict[str, dict[str, Any]] = {}
+
+
+class McpTable(Table):
+    url: str | None = None
+    command: list[str] | None = None
+    env: dict[str, str] = {}
+    headers: dict[str, str] = {}
+    trust_annotations: bool = False
+    tools: dict[str, ToolSettings] = {}  # by name or glob
+
+
+class ApprovalTable(Table):
+    approvers: list[str] | None = None  # by default, the requester
+    quorum: Count = 1
+    allow_requester: bool = True
+    expires: Seconds = 86400
+    notify: list[str] = []  # "dm" and channels
+    remind: Seconds | None = None
+
+
+class ChannelTable(Table):
+    entry: str | None = None
+    askers: list[str] | None = None
+    follow: Literal["auto", "mention", "all"] = "auto"
+    instructions: str = ""
+    external: bool = False
+    usd_per_day: Dollars | None = None
+
+
+class TriggerTable(Table):
+    channel: str
+    bots: list[str]
+    match: re.Pattern[str] | None = None
+    ignore: re.Pattern[str] | None = None
+    group_for: Seconds = 300
+    owner: str
+    prompt: str = "Find the cause of this alert and propose a fix."
+
+
+class ScheduleTable(Table):
+    cron: str
+    channel: str
+    owner: str
+    prompt: str
+
+
+_PLAIN_TOOL, _PLAIN_CHANNEL = ToolSettings(), ChannelTable()
+
+
+class Config(Table):
+    entry: str
+    askers: list[str] = [EVERYONE]
+    timezone: str = "UTC"
+    retention: Seconds | None = None
+    limits: LimitsTable = LimitsTable()
+    agents: dict[str, AgentTable] = {}
+    teams: dict[str, TeamTable] = {}
+    goalkeepers: dict[str, GoalkeeperTable] = {}
+    tools: dict[str, ToolTable] = {}
+    mcp: dict[str, McpTable] = {}
+    approvals: dict[str, ApprovalTable] = {}
+    channels: dict[str, ChannelTable] = {}
+    triggers: dict[str, TriggerTable] = {}
+    schedules: dict[str, ScheduleTable] = {}
+
+    def channel(self, channel: str) -> ChannelTable:
+        return self.channels.get(channel, _PLAIN_CHANNEL)
+
+    def tool(self, name: str) -> ToolSettings:
+        """A tool's settings. For `server.tool`, its own name comes before the first glob that matches."""
+        server, _, rest = name.partition(".")
+        if name in self.tools or server not in self.mcp:
+            return self.tools.get(name, _PLAIN_TOOL)
+        tables = self.mcp[server].tools
+        return tables.get(rest) or next((t for glob, t in tables.items() if fnmatchcase(rest, glob)), _PLAIN_TOOL)

@@ -1,0 +1,1 @@
+"""From views to Slack: pacing, retries and streaming."""

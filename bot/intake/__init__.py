@@ -1,0 +1,1 @@
+"""From Slack to the inbox: listeners, payload parsing and modals."""

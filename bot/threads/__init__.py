@@ -1,0 +1,1 @@
+"""From the inbox to the log: the store, the worker and policy."""

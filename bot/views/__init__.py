@@ -1,0 +1,1 @@
+"""From state to the messages that should exist. Everything here is pure."""
