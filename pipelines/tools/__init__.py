@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, runtime_checkable
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 Effect = Literal["read", "idempotent", "write"]
 Approval = Literal["auto", "ask", "deny"]
+
+_STRICT_JSON = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 
 
 class ToolError(Exception):
@@ -47,6 +50,8 @@ class ToolContext:
 
 @dataclass(frozen=True)
 class Output:
+    """What a call gave: text for the model, and files for the people who asked."""
+
     text: str
     files: Sequence[File] = ()
 
@@ -70,12 +75,14 @@ class Tool:
 
     def check(self, arguments: Json) -> Json:
         """The arguments that would run, defaults included, or a `ToolError`. Checking them again changes nothing."""
-        properties = self.schema.get("properties", {})
-        defaults = {k: p["default"] for k, p in properties.items() if isinstance(p, dict) and "default" in p}
-        for error in self._validator.iter_errors({k: v for k, v in arguments.items() if (k, v) not in defaults.items()}):
-            where = ".".join(map(str, error.absolute_path))
-            raise ToolError(f"Invalid arguments: {where}: {error.message}" if where else f"Invalid arguments: {error.message}")
-        return arguments | {k: v for k, v in defaults.items() if k not in arguments}
+        given = self._without_defaults(arguments)
+        try:
+            error = next(self._validator.iter_errors(given), None)
+        except Exception as broken:  # jsonschema fails in many ways on a bad schema, and the schema may be a stranger's
+            raise ToolError(f"The schema of {self.name} is broken: {brief(describe(broken))}") from None
+        if error:
+            raise invalid(error.absolute_path, error.message)
+        return arguments | {name: deepcopy(value) for name, value in self._defaults.items() if name not in given}
 
     def source(self) -> object:
         """What decides what a call does, such as a command line, as JSON data. It is only ever stored hashed."""
@@ -103,18 +110,46 @@ class Tool:
     def spec(self) -> Json:
         """The tool as Claude is told of it, under a name that Claude accepts."""
         name = re.sub(r"[^a-zA-Z0-9_-]", "_", self.name.replace(".", "__"))
-        if len(name) > 64 or name.replace("__", ".") != self.name.replace("__", "."):
-            name = f"{name[:55]}_{digest(self.name)[:8]}"
+        # A name that cannot be read back gets a digest, as does one that looks as if it had one. So none collide.
+        if not 0 < len(name) <= 64 or name.replace("__", ".") != self.name or re.search(r"_[0-9a-f]{16}$", name):
+            name = f"{name[:47]}_{digest(self.name)}"
         schema = {k: v for k, v in self.schema.items() if k not in ("oneOf", "anyOf", "allOf")}
         return {"name": name, "description": self.description, "input_schema": schema | {"type": "object"}}
+
+    def _without_defaults(self, arguments: Json) -> Json:
+        """The arguments to validate. A default is taken on trust: many, such as null, break their own schema."""
+        if not isinstance(arguments, dict):
+            raise invalid((), "they must be a JSON object")
+        try:
+            _STRICT_JSON.encode(arguments).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise invalid((), f"they are not valid JSON: {error}") from None
+        defaults = self._defaults
+        return {
+            name: value
+            for name, value in arguments.items()
+            if not (name in defaults and type(value) is type(defaults[name]) and value == defaults[name])
+        }
+
+    @cached_property
+    def _defaults(self) -> Json:
+        properties = self.schema.get("properties")
+        if not isinstance(properties, dict):
+            return {}
+        return {
+            name: part["default"] for name, part in properties.items() if isinstance(part, dict) and "default" in part
+        }
 
     @cached_property
     def _validator(self) -> "Validator":
         from jsonschema import Draft202012Validator, validators
         from referencing import Registry
 
+        schema = self.schema | {
+            "required": [name for name in self.schema.get("required", ()) if name not in self._defaults]
+        }
         # An empty registry, so that a `$ref` in someone else's schema is never fetched.
-        return validators.validator_for(self.schema, Draft202012Validator)(self.schema, registry=Registry())
+        return validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
 
 
 @runtime_checkable
@@ -142,3 +177,20 @@ SERVER_TOOLS = {
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def brief(text: str) -> str:
+    """Both ends of a message that may quote a huge value."""
+    return text if len(text) <= 300 else f"{text[:140]} … {text[-140:]}"
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one phrase. Of a group, the first stands for all."""
+    if isinstance(error, BaseExceptionGroup):
+        return describe(error.exceptions[0])
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def invalid(path: Iterable[str | int], problem: str) -> ToolError:
+    where = ".".join(map(str, path))
+    return ToolError(brief(f"Invalid arguments: {where}: {problem}" if where else f"Invalid arguments: {problem}"))
