@@ -1,14 +1,31 @@
 """The keys of `touchline.toml`."""
 
 import re
+from collections.abc import Iterable
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import ErrorDetails
 
 EVERYONE = "everyone"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def suggest(name: str, known: Iterable[str], otherwise: str) -> str:
+    """How to mend a name that does not exist: by the nearest one that does, if any is near."""
+    spellings = {candidate.casefold(): candidate for candidate in known}
+    near = get_close_matches(name.casefold(), spellings, n=1)
+    return f'did you mean "{spellings[near[0]]}"?' if near else f"{otherwise}."
+
+
+def complaint(error: ErrorDetails) -> str:
+    """What pydantic found, as a clause of a sentence."""
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    return re.sub(r"^\w+", "it", error["msg"]).replace("valid dictionary", "table").partition(" or instance of")[0]
 
 
 def _duration(value: object) -> float:
@@ -19,11 +36,25 @@ def _duration(value: object) -> float:
 
 Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0)]
 Dollars = Annotated[float, Field(gt=0)]
-Count = Annotated[int, Field(ge=1)]
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1, strict=True)]
+Words = Annotated[list[str], Field(min_length=1)]
 
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, table: object) -> object:
+        for key in table if isinstance(table, dict) else ():
+            if key in cls.model_fields:
+                continue
+            if key in ("entry", "askers", "timezone", "retention"):
+                raise ValueError(f'"{key}" does not belong here, so move it above the first [table]')
+            fix = suggest(key, cls.model_fields, f"the keys are {', '.join(cls.model_fields)}")
+            raise ValueError(f'there is no key "{key}"; {fix}')
+        return table
 
 
 class LimitsTable(Table):
@@ -40,14 +71,14 @@ class AgentTable(Table):
     runbooks: Path | None = None
     model: str = "claude-sonnet-5-6"
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
-    price: tuple[float, float] | None = None
+    price: tuple[Price, Price] | None = None
     tools: list[str] = []
 
 
 class TeamTable(Table):
     description: str = ""
     leader: str
-    members: list[str]
+    members: Words
     reset_members: bool = True
 
 
@@ -85,7 +116,7 @@ class HttpTable(Table):
 
 class ToolTable(ToolSettings):
     python: str | None = None
-    command: list[str] | None = None
+    command: Words | None = None
     http: HttpTable | None = None
     env: dict[str, str] = {}
     args: dict[str, dict[str, Any]] = {}
@@ -93,7 +124,7 @@ class ToolTable(ToolSettings):
 
 class McpTable(Table):
     url: str | None = None
-    command: list[str] | None = None
+    command: Words | None = None
     env: dict[str, str] = {}
     headers: dict[str, str] = {}
     trust_annotations: bool = False
@@ -101,7 +132,7 @@ class McpTable(Table):
 
 
 class ApprovalTable(Table):
-    approvers: list[str] | None = None  # by default, the requester
+    approvers: Words | None = None  # by default, the requester
     quorum: Count = 1
     allow_requester: bool = True
     expires: Seconds = 86400
@@ -120,7 +151,7 @@ class ChannelTable(Table):
 
 class TriggerTable(Table):
     channel: str
-    bots: list[str]
+    bots: Words
     match: re.Pattern[str] | None = None
     ignore: re.Pattern[str] | None = None
     group_for: Seconds = 300

@@ -1,0 +1,254 @@
+"""What must hold between the tables of a config. The first fault found is raised."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo, available_timezones
+
+from bot.config.names import channels_named, people_named
+from bot.config.schema import AgentTable, Config, ToolSettings, ToolTable, suggest
+from bot.errors import SetupError
+from pipelines.tools import SERVER_TOOLS
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+BUILTIN_TOOLS = frozenset({"ask_user", "send_file", "read_channel", "schedule", "remember"})
+_BUILTIN_SETTINGS = {"approval", "rules", "askers", "timeout"}
+_PLAIN_APPROVALS = ("ask", "auto", "deny")
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]+")
+
+Faults = Iterator[str]
+
+
+def check_config(config: Config) -> None:
+    for check in (_participants, _teams, _tools, _servers, _tools_in_use, _approvals, _people, _times, _prices):
+        for fault in check(config):
+            raise SetupError(fault)
+
+
+def parts(config: Config) -> dict[str, list[str]]:
+    """Every agent, team and goalkeeper, with the names that it is made of."""
+    return {
+        **{name: [keeper.worker, keeper.validator] for name, keeper in config.goalkeepers.items()},
+        **{name: [team.leader, *team.members] for name, team in config.teams.items()},
+        **{name: [] for name in config.agents},
+    }
+
+
+def _exists(key: str, name: str, known: Collection[str], kind: str) -> Faults:
+    if name not in known:
+        yield f'{key} names "{name}", but there is no such {kind}: {suggest(name, known, "define it or remove it")}'
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def _participants(config: Config) -> Faults:
+    held = parts(config)
+    for name in _repeated([*config.agents, *config.teams, *config.goalkeepers]):
+        yield f'"{name}" is defined twice, and agents, teams and goalkeepers share one namespace: rename one.'
+    for name in held:
+        if not name.strip() or "/" in name:
+            yield f'"{name}" cannot name an agent, team or goalkeeper: choose a name that has letters and no "/".'
+    uses = [(f"channels.{name}.entry", table.entry) for name, table in config.channels.items() if table.entry]
+    for name, team in config.teams.items():
+        uses += [(f"teams.{name}.leader", team.leader), *((f"teams.{name}.members", m) for m in team.members)]
+    for name, keeper in config.goalkeepers.items():
+        uses += [(f"goalkeepers.{name}.worker", keeper.worker), (f"goalkeepers.{name}.validator", keeper.validator)]
+    for key, name in [("entry", config.entry), *uses]:
+        yield from _exists(key, name, held, "agent, team or goalkeeper")
+    try:
+        TopologicalSorter(held).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        yield f'"{cycle[0]}" contains itself ({" -> ".join(cycle)}): take one of them out of the other.'
+
+
+def _teams(config: Config) -> Faults:
+    for name, team in config.teams.items():
+        if team.leader not in config.agents:
+            yield f'teams.{name}.leader is "{team.leader}", which is not an agent: make it a member, under an agent.'
+        for twice in _repeated([team.leader, *team.members]):
+            yield f'teams.{name} has "{twice}" twice, counting its leader: list each name once.'
+    for name, keeper in config.goalkeepers.items():
+        if keeper.validator not in config.agents:
+            yield f'goalkeepers.{name}.validator is "{keeper.validator}", which is not an agent: name an agent.'
+        if keeper.worker == keeper.validator:
+            yield f'goalkeepers.{name} has "{keeper.worker}" check its own work: name another agent as validator.'
+
+
+def _tools(config: Config) -> Faults:
+    for name, tool in config.tools.items():
+        if name in SERVER_TOOLS:
+            yield f"{name} runs at Anthropic, so it cannot be held for approval or configured: remove [tools.{name}]."
+        elif name in BUILTIN_TOOLS:
+            for key in sorted(tool.model_fields_set - _BUILTIN_SETTINGS):
+                yield f"tools.{name} is built in and takes only approval, rules, askers and timeout: remove {key}."
+        else:
+            yield from _own_tool(name, tool)
+        yield from _settings(f"tools.{name}", tool, config)
+
+
+def _own_tool(name: str, tool: ToolTable) -> Faults:
+    key = f"tools.{name}"
+    if not _TOOL_NAME.fullmatch(name):
+        yield f'"{name}" cannot name a tool: use letters, digits, _ and -, or [mcp.SERVER.tools.NAME] for an MCP tool.'
+    if sum(way is not None for way in (tool.python, tool.command, tool.http)) != 1:
+        yield f"{key} needs exactly one of python, command and http: {suggest(name, BUILTIN_TOOLS, 'give it one')}"
+    if tool.python is not None and not re.fullmatch(r"[\w.]+:[\w.]+", tool.python):
+        yield f'{key}.python is "{tool.python}": write "module:function", such as "mytools:{name}".'
+    if tool.python and tool.args:
+        yield f"{key}.args has no effect, since a function's signature gives its arguments: remove it."
+    if tool.env and not tool.command:
+        yield f"{key}.env has no effect without a command: remove it."
+    for argument, schema in tool.args.items():
+        yield from _json_schema(f"{key}.args.{argument}", schema)
+    if not tool.python:
+        # A rule that names no real argument never matches, which would quietly switch off a "deny".
+        template = tool.model_dump_json(include={"command", "http", "env"})
+        arguments = {*tool.args, *re.findall(r"(?<!\$)\{([\w-]+)\}", template)}
+        for index, rule in enumerate(tool.rules):
+            for argument in rule.when:
+                yield from _exists(f"{key}.rules[{index}].when", argument, arguments, "argument")
+
+
+def _servers(config: Config) -> Faults:
+    for name, server in config.mcp.items():
+        if not _TOOL_NAME.fullmatch(name):
+            yield f'"{name}" cannot name an MCP server: use letters, digits, _ and -.'
+        if bool(server.url) == bool(server.command):
+            yield f"mcp.{name} needs exactly one of url and command: give it one."
+        if server.url and server.env:
+            yield f"mcp.{name}.env has no effect with a url: use headers."
+        if server.command and server.headers:
+            yield f"mcp.{name}.headers has no effect with a command: use env."
+        for tool, settings in server.tools.items():
+            yield from _settings(f"mcp.{name}.tools.{tool}", settings, config)
+
+
+def _settings(key: str, tool: ToolSettings, config: Config) -> Faults:
+    approvals = [*_PLAIN_APPROVALS, *config.approvals]
+    if tool.approval is not None:
+        yield from _exists(f"{key}.approval", tool.approval, approvals, "approval policy")
+    for index, rule in enumerate(tool.rules):
+        yield from _exists(f"{key}.rules[{index}].approval", rule.approval, approvals, "approval policy")
+        for argument, schema in rule.when.items():
+            yield from _json_schema(f"{key}.rules[{index}].when.{argument}", schema)
+
+
+@cache
+def _metaschema() -> "Validator":
+    """JSON Schema's own, closed to unknown keywords: a rule with `maxmum` would otherwise approve any amount."""
+    from jsonschema import Draft202012Validator as Draft
+
+    keywords = [*Draft.VALIDATORS, "then", "else", "minContains", "maxContains", "$defs", "$comment"]
+    keywords += ["title", "description", "default", "examples"]
+    closed = {"$id": "urn:closed", "$dynamicAnchor": "meta", "propertyNames": {"enum": keywords}}
+    schema = closed | {"$schema": Draft.META_SCHEMA["$id"], "$ref": Draft.META_SCHEMA["$id"]}
+    return Draft(schema, format_checker=Draft.FORMAT_CHECKER)
+
+
+def _json_schema(key: str, schema: dict[str, Any]) -> Faults:
+    try:
+        json.dumps(schema, allow_nan=False)
+    except (TypeError, ValueError):
+        yield f"{key} holds a date, inf or nan, which JSON lacks: put it in quotes or remove it."
+    for error in _metaschema().iter_errors(schema):
+        where = ".".join([key, *map(str, error.absolute_path)])
+        if "propertyNames" in error.schema_path and isinstance(error.validator_value, list):
+            fix = suggest(str(error.instance), error.validator_value, "remove it")
+            yield f'{where} has "{error.instance}", which is not a JSON Schema keyword: {fix}'
+        yield f"{where} is not valid JSON Schema ({(error.context or [error])[0].message}): mend that value."
+
+
+def _tools_in_use(config: Config) -> Faults:
+    known = {*config.tools, *BUILTIN_TOOLS, *SERVER_TOOLS, *(f"{server}.*" for server in config.mcp)}
+    checks = {f"goalkeepers.{name}.check": keeper.check for name, keeper in config.goalkeepers.items() if keeper.check}
+    uses = [(f"agents.{name}.tools", tool) for name, agent in config.agents.items() for tool in agent.tools]
+    for key, tool in [*uses, *checks.items()]:
+        server, _, rest = tool.partition(".")
+        if rest:
+            yield from _exists(key, server, config.mcp, "MCP server")
+        else:
+            yield from _exists(key, tool, known, "tool")
+    for name, agent in config.agents.items():
+        for twice in _repeated(agent.tools):
+            yield f'agents.{name}.tools has "{twice}" twice: list it once.'
+    for key, tool in checks.items():
+        if tool in BUILTIN_TOOLS or tool in SERVER_TOOLS or re.search(r"[*?\[]", tool):
+            yield f'{key} is "{tool}", which cannot be a check: name one read tool of your own or of an MCP server.'
+        source = config.mcp.get(tool.partition(".")[0]) if "." in tool else None
+        unstated = "read" if source and source.trust_annotations else "write"
+        if (config.tool(tool).effect or unstated) != "read":
+            yield f'{key} is "{tool}", which is not a read: set its effect = "read" if it changes nothing.'
+
+
+def _approvals(config: Config) -> Faults:
+    for name, policy in config.approvals.items():
+        if name in _PLAIN_APPROVALS:
+            yield f'approvals.{name} cannot be used, since "{name}" has a meaning already: rename the policy.'
+        if policy.approvers is None:
+            if policy.quorum > 1 or not policy.allow_requester:
+                yield f"approvals.{name} can never be met by the requester alone: list its approvers."
+        elif all(who.startswith(("U", "W")) for who in policy.approvers) and len(set(policy.approvers)) < policy.quorum:
+            yield f"approvals.{name} can never be met, with fewer approvers than its quorum: add some or lower it."
+
+
+def _people(config: Config) -> Faults:
+    if "askers" not in config.model_fields_set and (config.mcp or config.tools.keys() - BUILTIN_TOOLS):
+        yield 'A config with tools of its own must say who may ask: add askers = ["@group"] or ["everyone"] at the top.'
+    for who in sorted(people_named(config)):
+        if not re.fullmatch(r"[UWS][A-Z0-9]+|@\S+", who):
+            yield f'"{who}" is not a user or group: write "@handle", or an id such as U0123ABCD or S0123ABCD.'
+    for where in sorted(channels_named(config)):
+        if not re.fullmatch(r"[CGD][A-Z0-9]+|#\S+", where):
+            yield f'"{where}" is not a channel: write "#name", or an id such as C0123ABCD.'
+    for name, trigger in config.triggers.items():
+        for bot in trigger.bots:
+            if not re.fullmatch(r"B[A-Z0-9]+", bot):
+                yield f'triggers.{name}.bots has "{bot}": write the bot_id of its messages, such as B0123ABCD.'
+
+
+def _times(config: Config) -> Faults:
+    try:
+        ZoneInfo(config.timezone)
+    except (KeyError, ValueError, OSError):
+        fix = suggest(config.timezone, available_timezones(), 'write one such as "Europe/Berlin"')
+        yield f'timezone is "{config.timezone}", which is not a known time zone: {fix}'
+    for name, schedule in config.schedules.items():
+        if not is_cron(schedule.cron):
+            yield (
+                f'schedules.{name}.cron is "{schedule.cron}", which names no time: '
+                'write minute, hour, day, month and weekday, such as "0 9 * * mon".'
+            )
+
+
+def is_cron(expression: str) -> bool:
+    """Whether this is a five-field cron expression that ever fires."""
+    from docket import Cron
+
+    try:
+        cron = Cron(expression)
+        cron.next_time()
+    except Exception:  # Docket lets its parser's own errors through
+        return False
+    return len(cron.expression.split()) == 5
+
+
+def _prices(config: Config) -> Faults:
+    for name, agent in config.agents.items():
+        if agent.price or agent.model == AgentTable().model:
+            continue
+        from pipelines.prices import known_price  # the price list is slow to load
+
+        if not known_price(agent.model):
+            yield (
+                f'agents.{name}.model is "{agent.model}", whose price is not known, so limits could not hold: '
+                "check its spelling, or add price = [IN, OUT] in dollars per million tokens."
+            )

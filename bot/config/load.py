@@ -1,0 +1,88 @@
+"""From `touchline.toml` to a `Config` that has passed every check."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from bot.config.checks import BUILTIN_TOOLS, check_config, parts
+from bot.config.files import read_text
+from bot.config.schema import Config, complaint
+from bot.errors import SetupError
+
+__all__ = ["BUILTIN_TOOLS", "DEFAULT_CONFIG", "load_config", "parse_config"]
+
+DEFAULT_CONFIG = Path("touchline.toml")
+
+
+def load_config(path: Path | None) -> tuple[Config, Path]:
+    """The config and its folder. With no path: `./touchline.toml`, or else the built-in team."""
+    if path is None and not os.path.lexists(DEFAULT_CONFIG):
+        return parse_config("", Path.cwd()), Path.cwd()
+    path = path or DEFAULT_CONFIG
+    text, folder = read_text(path), path.parent.resolve()
+    try:
+        return parse_config(text, folder), folder
+    except SetupError as error:
+        raise SetupError(f"{path}: {error}") from None
+
+
+def parse_config(text: str, folder: Path) -> Config:
+    """`folder` is where the config's relative paths start."""
+    config = _validate({"entry": ""} | _parse_toml(text.removeprefix("\ufeff")))
+    if not config.agents:
+        builtin = _validate(_parse_toml(read_text(Path(__file__).with_name("builtin.toml"))))
+        config.agents, config.teams = builtin.agents, builtin.teams | config.teams
+    config.entry = config.entry or _only_top(config)
+    check_config(config)
+    _read_files(config, folder)
+    return config
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        reason, _, place = str(error).rpartition(" (at ")
+        found = re.match(r"line (\d+)", place)
+        line = int(found[1]) if found else text.rstrip().count("\n") + 1
+        raise SetupError(f"Line {line} is not valid TOML ({reason}): check its quotes, brackets and keys.") from None
+
+
+def _validate(data: dict[str, Any]) -> Config:
+    try:
+        return Config.model_validate(data)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).removeprefix(".")
+        if error["type"] == "missing":
+            raise SetupError(f"{key} is missing: add it.") from None
+        sentence = f"{key or 'The top level'} is not valid: {complaint(error)}"
+        raise SetupError(sentence if sentence.endswith((".", "?")) else f"{sentence}.") from None
+
+
+def _only_top(config: Config) -> str:
+    held = parts(config)
+    inner = {name for names in held.values() for name in names}
+    tops = [name for name in held if name not in inner]
+    if len(tops) > 1 and inner <= held.keys():
+        raise SetupError(f'entry is missing: add entry = "{tops[0]}" at the top, or name another of {", ".join(tops)}.')
+    return next(iter(tops or held))  # a cycle or a misspelt name is the real fault, and the checks report it
+
+
+def _read_files(config: Config, folder: Path) -> None:
+    for name, agent in config.agents.items():
+        if agent.instructions_file:
+            if agent.instructions:
+                raise SetupError(f"agents.{name} has both instructions and instructions_file: keep one.")
+            try:
+                agent.instructions = read_text(folder / agent.instructions_file)
+            except SetupError as error:
+                raise SetupError(f"In agents.{name}.instructions_file, {error}") from None
+        if agent.runbooks:
+            agent.runbooks = (folder / agent.runbooks).resolve()
+            if not agent.runbooks.is_dir():
+                raise SetupError(f"agents.{name}.runbooks is not a folder: create {agent.runbooks} or mend the path.")

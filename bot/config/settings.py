@@ -1,0 +1,111 @@
+"""The environment, and `.env`."""
+
+import io
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from dotenv.parser import parse_stream
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from bot.config.files import read_text
+from bot.config.schema import complaint
+from bot.errors import SetupError
+
+DATA_FOLDER = ".touchline"
+_PREFIXED = ("data_dir", "host", "port", "allow_volatile_redis")
+
+
+def _credential(value: str) -> str:
+    if not re.fullmatch(r"[!-~]*", value):
+        raise ValueError("it holds a space, a curly quote or an invisible character, so paste it again")
+    return value
+
+
+def _web_url(value: str) -> str:
+    if value and not re.fullmatch(r"https?://[^\s/]+\S*", value):
+        raise ValueError("write a URL that starts with https://")
+    return value
+
+
+def _redis_url(value: str) -> str:
+    if value and not re.fullmatch(r"rediss?(\+sentinel|\+cluster)?|unix", urlsplit(value).scheme):
+        raise ValueError("start it with redis://, rediss://, redis+sentinel://, redis+cluster:// or unix://")
+    return value
+
+
+Hidden = Annotated[str, Field(repr=False)]
+Credential = Annotated[Hidden, AfterValidator(_credential)]
+WebUrl = Annotated[Hidden, AfterValidator(_web_url)]
+
+
+class Settings(BaseModel):
+    """Only `load_settings` reads the environment, so settings made by hand can never reach production."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    slack_bot_token: Credential = ""
+    slack_app_token: Credential = ""
+    slack_signing_secret: Credential = ""
+    slack_api_url: Annotated[WebUrl, AfterValidator(lambda url: url.rstrip("/") + "/")] = "https://slack.com/api/"
+    anthropic_api_key: Credential = ""
+    anthropic_base_url: WebUrl = ""
+    redis_url: Annotated[Hidden, AfterValidator(_redis_url)] = ""
+    data_dir: Path = Path(DATA_FOLDER)
+    host: str = "127.0.0.1"
+    port: int = Field(3000, ge=0, le=65535)
+    allow_volatile_redis: bool = False
+
+    def require_serving(self) -> None:
+        """Raise unless everything that `serve` needs is here."""
+        bot, app = self.slack_bot_token, self.slack_app_token
+        if bot.startswith("xapp-") and app.startswith("xoxb-"):
+            raise SetupError("SLACK_BOT_TOKEN and SLACK_APP_TOKEN are swapped: the bot token is the xoxb- one.")
+        if not bot:
+            raise SetupError("SLACK_BOT_TOKEN is not set: run `touchline init`, or put the app's xoxb- token in .env.")
+        if not bot.startswith("xoxb-"):
+            raise SetupError("SLACK_BOT_TOKEN is not a bot token: copy the xoxb- one from OAuth & Permissions.")
+        if not app and not self.slack_signing_secret:
+            raise SetupError(
+                "Slack has no way to reach the bot: "
+                "set SLACK_APP_TOKEN (xapp-) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP."
+            )
+        if app and not app.startswith("xapp-"):
+            raise SetupError("SLACK_APP_TOKEN is not an app-level token: copy the xapp- one from Basic Information.")
+        if not self.anthropic_api_key:
+            raise SetupError("ANTHROPIC_API_KEY is not set: create a key in the Claude Console and put it in .env.")
+
+
+def variable(field: str) -> str:
+    """The environment variable behind a field of `Settings`."""
+    return f"TOUCHLINE_{field.upper()}" if field in _PREFIXED else field.upper()
+
+
+def load_environment(folder: Path) -> None:
+    """Add `.env` to the environment. What is set already wins, then the config's folder, then the current one."""
+    for path in (folder / ".env", Path(".env")):
+        if not path.is_file():
+            continue
+        values = {}
+        for key, value, original, error in parse_stream(io.StringIO(read_text(path))):
+            if error or (key and not (key.isascii() and "=" not in key)):
+                blank = original.string.removesuffix(original.string.lstrip())
+                line = original.line + blank.count("\n")
+                raise SetupError(f"Line {line} of {path} cannot be read: write NAME=value, and close any quotes.")
+            if key:
+                values[key] = value
+        os.environ.update({key: value for key, value in values.items() if value and key not in os.environ})
+
+
+def load_settings(folder: Path) -> Settings:
+    """The settings in the environment and `.env`, for the config in `folder`. An empty variable is an unset one."""
+    load_environment(folder)
+    values = {field: value for field in Settings.model_fields if (value := os.environ.get(variable(field), "").strip())}
+    values["data_dir"] = str(folder.absolute() / Path(values.get("data_dir", DATA_FOLDER)).expanduser())
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        raise SetupError(f"{variable(str(error['loc'][0]))} is not valid: {complaint(error)}.") from None
