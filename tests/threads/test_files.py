@@ -1,0 +1,159 @@
+import base64
+import io
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import ExifTags, Image
+from pypdf import PdfWriter
+from pypdf.generic import DictionaryObject, NameObject, StreamObject
+
+from bot.threads.files import UnreadableError, read
+
+
+def saved(image, kind="png", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def seen(content):
+    source = read("picture", "image/png", content)[-1]["source"]
+    image = Image.open(io.BytesIO(base64.b64decode(source["data"])))
+    assert source["media_type"] == image.get_format_mimetype()
+    assert len(source["data"]) < 3_000_000
+    return image
+
+
+def pdf(pages=1, words=True, password=None, padding=0):
+    writer = PdfWriter()
+    for number in range(1, pages + 1):
+        page = writer.add_blank_page(200, 200)
+        if words:
+            font = DictionaryObject({NameObject("/Subtype"): NameObject("/Type1")})
+            page["/Resources"][NameObject("/Font")] = DictionaryObject({NameObject("/F1"): font})
+            stream = StreamObject()
+            stream.set_data(f"BT /F1 12 Tf (Page {number}) Tj ET".encode())
+            page.replace_contents(stream)
+    if padding:
+        writer.add_attachment("padding", bytes(padding))
+    if password is not None:
+        writer.encrypt(password, "owner")
+    buffer = io.BytesIO()
+    writer.write(buffer)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("content", ["café\nline 2\n", "\ufeffcafé\r\nline 2\r\n", "café\rline 2\r"])
+def test_text_reads_the_same_however_it_was_saved(content):
+    assert read("a.txt", "text/plain", content.encode()) == [{"type": "text", "text": "File a.txt:\ncafé\nline 2\n"}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
+def test_other_encodings_are_refused_with_the_fix(encoding):
+    with pytest.raises(UnreadableError, match="save it as UTF-8"):
+        read("a.txt", "text/plain", "café au lait".encode(encoding))
+
+
+def test_long_text_keeps_its_head_and_tail():
+    [block] = read("a.log", "text/plain", f"first\n{'漢' * 200_000}\nlast".encode())
+    assert block["text"].startswith("File a.log:\nfirst")
+    assert block["text"].endswith("last")
+    assert len(block["text"].encode()) < 201_000
+
+
+@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf \r\n"])
+def test_an_empty_file_is_named_as_empty(content):
+    assert read("a.txt", "text/plain", content) == [{"type": "text", "text": "File a.txt is empty."}]
+
+
+@pytest.mark.parametrize("mimetype", ["image/png", "application/pdf", "text/plain"])
+def test_a_sign_in_page_points_to_the_missing_scope(mimetype):
+    with pytest.raises(UnreadableError, match="files:read"):
+        read("a", mimetype, b"\n<!DOCTYPE html><title>Sign in</title>")
+
+
+@pytest.mark.parametrize(
+    ("name", "mimetype", "text"), [("a.html", "text/plain", "<!DOCTYPE html>"), ("a.svg", "image/svg+xml", "<svg/>")]
+)
+def test_markup_that_was_shared_is_text(name, mimetype, text):
+    assert read(name, mimetype, text.encode())[0]["text"].endswith(text)
+
+
+def test_a_small_image_is_untouched_and_typed_by_its_bytes():
+    content = saved(Image.new("RGB", (40, 20)), "jpeg")
+    label, block = read("a.txt", "text/plain", content)
+    assert "a.txt" in label["text"]
+    assert block["source"] == {"type": "base64", "media_type": "image/jpeg", "data": base64.b64encode(content).decode()}
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"), [("RGB", "png"), ("P", "gif"), ("CMYK", "jpeg"), ("1", "bmp"), ("L", "tiff")]
+)
+def test_edges_are_capped(mode, kind):
+    assert seen(saved(Image.new(mode, (3000, 300)), kind)).size == (2000, 200)
+
+
+def test_a_heavy_image_is_made_light():
+    noise = Image.frombytes("RGBA", (1200, 1200), random.Random(1).randbytes(1200 * 1200 * 4))
+    assert seen(saved(noise, compress_level=0)).size == (1200, 1200)
+
+
+def test_sixteen_bit_shades_survive():
+    assert seen(saved(Image.new("I;16", (3000, 30), 0x8000))).getpixel((0, 0)) == (128, 128, 128)
+
+
+def test_a_photo_is_turned_upright():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    assert seen(saved(Image.new("RGB", (40, 20)), "jpeg", exif=exif)).size == (20, 40)
+
+
+def test_a_decompression_bomb_is_refused():
+    with pytest.raises(UnreadableError, match="pixels"):
+        seen(saved(Image.new("1", (8000, 8000))))
+
+
+@pytest.mark.parametrize("content", [saved(Image.linear_gradient("L"))[:200], b"not a picture"], ids=["cut", "text"])
+def test_a_damaged_image_is_refused(content):
+    with pytest.raises(UnreadableError, match="damaged"):
+        seen(content)
+
+
+def test_a_small_pdf_is_passed_whole():
+    content = pdf()
+    [block] = read("a.pdf", "application/octet-stream", content)
+    assert (block["type"], block["title"]) == ("document", "a.pdf")
+    assert base64.b64decode(block["source"]["data"]) == content
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [({"pages": 101}, "100 pages"), ({"padding": 5_000_000}, "5 MB"), ({"password": ""}, "encrypted")],
+)
+def test_a_pdf_that_cannot_be_passed_gives_its_text_and_says_so(options, why):
+    [block] = read("a.pdf", "application/pdf", pdf(**options))
+    assert f"{why}, so this is only its text" in block["text"]
+    assert block["text"].endswith(f"Page {options.get('pages', 1)}")
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [({"password": "secret"}, "password"), ({"pages": 101, "words": False}, "no text"), ({"pages": 0}, "no pages")],
+)
+def test_a_pdf_with_nothing_to_read_is_refused(options, why):
+    with pytest.raises(UnreadableError, match=why):
+        read("a.pdf", "application/pdf", pdf(**options))
+
+
+SAMPLES = [pdf(), *(saved(Image.linear_gradient("L"), kind) for kind in ("png", "jpeg", "gif", "webp"))]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.sampled_from(SAMPLES), st.integers(0, 600), st.binary(max_size=8))
+def test_damage_anywhere_gives_content_or_a_reason(sample, at, damage):
+    try:
+        assert read("a", "", sample[:at] + damage + sample[at + 8 :])
+    except UnreadableError as error:
+        assert str(error)
