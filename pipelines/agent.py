@@ -1,0 +1,80 @@
+"""An agent: call the model, run the tools that it asks for, and go round until it answers."""
+
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from functools import partial
+from typing import Any
+
+from pipelines import events as e
+from pipelines.calls import plan_calls
+from pipelines.claude import DEFAULT_MODEL, Claude
+from pipelines.driver import Driver, Job, Plan
+from pipelines.model import Model
+from pipelines.participant import Participant
+from pipelines.records import Reply
+from pipelines.step import think
+from pipelines.tools import Json, ServerTool, Tool, Toolset, digest
+from pipelines.tools.python import PythonTool
+
+MAX_SILENCES = 3
+MAX_PAUSES = 10
+AnyTool = Tool | Toolset | ServerTool | Callable[..., Any]
+
+
+class Toolbox:
+    """An agent's tools, under the names that the model uses."""
+
+    def __init__(self, tools: Iterable[AnyTool]) -> None:
+        self.given = [t if isinstance(t, Tool | Toolset | ServerTool) else PythonTool(function=t) for t in tools]
+        self._fixed = [tool for tool in self.given if isinstance(tool, Tool)]
+        self._sets = [tool for tool in self.given if not isinstance(tool, Tool | ServerTool)]
+        self._remote = [{"type": t.type, "name": t.name} for t in self.given if isinstance(t, ServerTool)]
+        names = [tool.spec["name"] for tool in self._fixed] + [spec["name"] for spec in self._remote]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"Two tools are named {min(twice)!r}.")
+        self._offered: list[Sequence[Tool]] | None = None
+        self._by_name: dict[str, Tool] = {}
+        self.specs: list[Json] = []
+        self.digest = ""
+
+    def current(self) -> dict[str, Tool]:
+        offered = [toolset.tools() for toolset in self._sets]
+        if self._offered is None or any(now is not then for now, then in zip(offered, self._offered, strict=True)):
+            self._offered = offered
+            self._by_name = {tool.spec["name"]: tool for tools in (*offered, self._fixed) for tool in tools}
+            self.specs = [tool.spec for tool in self._by_name.values()] + self._remote
+            self.digest = digest(self.specs)
+        return self._by_name
+
+
+class Agent(Participant):
+    kind = "agent"
+
+    def __init__(
+        self, name: str, instructions: str = "", tools: Iterable[AnyTool] = (), model: Model | str = DEFAULT_MODEL
+    ) -> None:
+        super().__init__(name)
+        self.instructions = instructions
+        self.toolbox = Toolbox(tools)
+        self.model = Claude(model) if isinstance(model, str) else model
+
+    def briefed(self, instructions: str, *tools: Tool) -> "Agent":
+        twin = copy(self)
+        twin.instructions = f"{self.instructions}\n\n{instructions}".strip()
+        twin.toolbox = Toolbox([*self.toolbox.given, *tools])
+        return twin
+
+    def plan(self, reply: Reply, driver: Driver) -> Plan:
+        tools = self.toolbox.current()
+        if reply.batch:
+            yield from plan_calls(reply, tools, driver)
+        elif reply.text and not reply.pauses:
+            yield e.ReplyEndEvent(reply_id=reply.id)
+        elif reply.silences >= MAX_SILENCES:
+            yield e.ReplyEndEvent(reply_id=reply.id, ending="error", reason="Claude's replies were empty.")
+        elif reply.pauses >= MAX_PAUSES:
+            yield e.ReplyEndEvent(reply_id=reply.id, ending="error", reason="Claude's own tools never finished.")
+        else:
+            system = f"{self.instructions}\n\n{driver.host.instructions}".strip()
+            work = partial(think, reply, self.model, system, self.toolbox.specs, self.toolbox.digest, driver)
+            yield Job((reply.id, reply.steps), work)

@@ -1,0 +1,34 @@
+"""The stored form of events: records of JSON, each with the format's version."""
+
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from pipelines.events import Event
+
+FORMAT = 1
+
+
+class UnknownFormatError(Exception):
+    """The record was written by a newer release."""
+
+
+def encode(events: Iterable[Event], record_id: str = "") -> bytes:
+    """One record. Its id comes first, so that a store can tell records apart without parsing them."""
+    pairs = (
+        b'["%b",%b]'
+        % (type(event).__name__.encode(), event.__pydantic_serializer__.to_json(event, exclude_defaults=True))
+        for event in events
+    )
+    return b'{"id":%b,"format":%d,"events":[%b]}' % (to_json(record_id), FORMAT, b",".join(pairs))
+
+
+def decode(record: bytes) -> list[Event]:
+    data = from_json(record)
+    if data["format"] != FORMAT:
+        raise UnknownFormatError(f"a record has format {data['format']}, and this release reads format {FORMAT}")
+    try:
+        return [Event.types[name].model_validate(fields) for name, fields in data["events"]]
+    except (KeyError, ValidationError) as error:
+        raise UnknownFormatError("a record holds an event that this release does not know") from error
