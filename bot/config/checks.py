@@ -31,13 +31,20 @@ def check_config(config: Config) -> None:
             raise SetupError(fault)
 
 
-def parts(config: Config) -> dict[str, list[str]]:
+def _parts(config: Config) -> dict[str, list[str]]:
     """Every agent, team and goalkeeper, with the names that it is made of."""
     return {
         **{name: [keeper.worker, keeper.validator] for name, keeper in config.goalkeepers.items()},
         **{name: [team.leader, *team.members] for name, team in config.teams.items()},
         **{name: [] for name in config.agents},
     }
+
+
+def outermost(config: Config) -> list[str]:
+    """The participants that are part of no other."""
+    held = _parts(config)
+    inner = {name for names in held.values() for name in names}
+    return [name for name in held if name not in inner]
 
 
 def _exists(key: str, name: str, known: Collection[str], kind: str) -> Faults:
@@ -50,7 +57,7 @@ def _repeated(names: Iterable[str]) -> list[str]:
 
 
 def _participants(config: Config) -> Faults:
-    held = parts(config)
+    held = _parts(config)
     for name in _repeated([*config.agents, *config.teams, *config.goalkeepers]):
         yield f'"{name}" is defined twice, and agents, teams and goalkeepers share one namespace: rename one.'
     for name in held:
@@ -61,13 +68,17 @@ def _participants(config: Config) -> Faults:
         uses += [(f"teams.{name}.leader", team.leader), *((f"teams.{name}.members", m) for m in team.members)]
     for name, keeper in config.goalkeepers.items():
         uses += [(f"goalkeepers.{name}.worker", keeper.worker), (f"goalkeepers.{name}.validator", keeper.validator)]
-    for key, name in [("entry", config.entry), *uses]:
+    for key, name in uses:
         yield from _exists(key, name, held, "agent, team or goalkeeper")
     try:
         TopologicalSorter(held).prepare()
     except CycleError as error:
         cycle = error.args[1][::-1]
         yield f'"{cycle[0]}" contains itself ({" -> ".join(cycle)}): take one of them out of the other.'
+    if not config.entry:
+        tops = outermost(config)
+        yield f'entry is missing: add entry = "{tops[0]}" at the top, or name another of {", ".join(tops)}.'
+    yield from _exists("entry", config.entry, held, "agent, team or goalkeeper")
 
 
 def _teams(config: Config) -> Faults:
@@ -76,11 +87,6 @@ def _teams(config: Config) -> Faults:
             yield f'teams.{name}.leader is "{team.leader}", which is not an agent: make it a member, under an agent.'
         for twice in _repeated([team.leader, *team.members]):
             yield f'teams.{name} has "{twice}" twice, counting its leader: list each name once.'
-    for name, keeper in config.goalkeepers.items():
-        if keeper.validator not in config.agents:
-            yield f'goalkeepers.{name}.validator is "{keeper.validator}", which is not an agent: name an agent.'
-        if keeper.worker == keeper.validator:
-            yield f'goalkeepers.{name} has "{keeper.worker}" check its own work: name another agent as validator.'
 
 
 def _tools(config: Config) -> Faults:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from bot.config.checks import BUILTIN_TOOLS, check_config, parts
+from bot.config.checks import BUILTIN_TOOLS, check_config, outermost
 from bot.config.files import read_text
 from bot.config.schema import Config, complaint
 from bot.errors import SetupError
@@ -36,7 +36,8 @@ def parse_config(text: str, folder: Path) -> Config:
     if not config.agents:
         builtin = _validate(_parse_toml(read_text(Path(__file__).with_name("builtin.toml"))))
         config.agents, config.teams = builtin.agents, builtin.teams | config.teams
-    config.entry = config.entry or _only_top(config)
+    if not config.entry and len(tops := outermost(config)) == 1:
+        config.entry = tops[0]
     check_config(config)
     _read_files(config, folder)
     return config
@@ -49,7 +50,8 @@ def _parse_toml(text: str) -> dict[str, Any]:
         reason, _, place = str(error).rpartition(" (at ")
         found = re.match(r"line (\d+)", place)
         line = int(found[1]) if found else text.rstrip().count("\n") + 1
-        raise SetupError(f"Line {line} is not valid TOML ({reason}): check its quotes, brackets and keys.") from None
+        fix = "check its keys and brackets, and that its quotes and spaces are plain ones"
+        raise SetupError(f"Line {line} is not valid TOML ({reason}): {fix}.") from None
 
 
 def _validate(data: dict[str, Any]) -> Config:
@@ -62,15 +64,6 @@ def _validate(data: dict[str, Any]) -> Config:
             raise SetupError(f"{key} is missing: add it.") from None
         sentence = f"{key or 'The top level'} is not valid: {complaint(error)}"
         raise SetupError(sentence if sentence.endswith((".", "?")) else f"{sentence}.") from None
-
-
-def _only_top(config: Config) -> str:
-    held = parts(config)
-    inner = {name for names in held.values() for name in names}
-    tops = [name for name in held if name not in inner]
-    if len(tops) > 1 and inner <= held.keys():
-        raise SetupError(f'entry is missing: add entry = "{tops[0]}" at the top, or name another of {", ".join(tops)}.')
-    return next(iter(tops or held))  # a cycle or a misspelt name is the real fault, and the checks report it
 
 
 def _read_files(config: Config, folder: Path) -> None:

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -65,17 +66,20 @@ class Settings(BaseModel):
             raise SetupError("SLACK_BOT_TOKEN and SLACK_APP_TOKEN are swapped: the bot token is the xoxb- one.")
         if not bot:
             raise SetupError("SLACK_BOT_TOKEN is not set: run `touchline init`, or put the app's xoxb- token in .env.")
-        if not bot.startswith("xoxb-"):
-            raise SetupError("SLACK_BOT_TOKEN is not a bot token: copy the xoxb- one from OAuth & Permissions.")
         if not app and not self.slack_signing_secret:
             raise SetupError(
                 "Slack has no way to reach the bot: "
                 "set SLACK_APP_TOKEN (xapp-) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP."
             )
-        if app and not app.startswith("xapp-"):
-            raise SetupError("SLACK_APP_TOKEN is not an app-level token: copy the xapp- one from Basic Information.")
+        self.require_token_kinds()
         if not self.anthropic_api_key:
             raise SetupError("ANTHROPIC_API_KEY is not set: create a key in the Claude Console and put it in .env.")
+
+    def require_token_kinds(self) -> None:
+        if self.slack_bot_token and not self.slack_bot_token.startswith("xoxb-"):
+            raise SetupError("SLACK_BOT_TOKEN is not a bot token: copy the xoxb- one from OAuth & Permissions.")
+        if self.slack_app_token and not self.slack_app_token.startswith("xapp-"):
+            raise SetupError("SLACK_APP_TOKEN is not an app-level token: copy the xapp- one from Basic Information.")
 
 
 def variable(field: str) -> str:
@@ -83,29 +87,39 @@ def variable(field: str) -> str:
     return f"TOUCHLINE_{field.upper()}" if field in _PREFIXED else field.upper()
 
 
+def read_env_file(path: Path) -> dict[str, str]:
+    """The variables that have a value, taken literally. A file that does not exist has none."""
+    if not path.is_file():
+        return {}
+    values = {}
+    for key, value, original, error in parse_stream(io.StringIO(read_text(path))):
+        if error or (key and not re.fullmatch(r"[\w.-]+", key, re.ASCII)):
+            blank = original.string.removesuffix(original.string.lstrip())
+            line = original.line + blank.count("\n")
+            raise SetupError(f"Line {line} of {path} cannot be read: write NAME=value, and close any quotes.")
+        if key and value:
+            values[key] = value
+    return values
+
+
 def load_environment(folder: Path) -> None:
     """Add `.env` to the environment. What is set already wins, then the config's folder, then the current one."""
-    for path in (folder / ".env", Path(".env")):
-        if not path.is_file():
-            continue
-        values = {}
-        for key, value, original, error in parse_stream(io.StringIO(read_text(path))):
-            if error or (key and not (key.isascii() and "=" not in key)):
-                blank = original.string.removesuffix(original.string.lstrip())
-                line = original.line + blank.count("\n")
-                raise SetupError(f"Line {line} of {path} cannot be read: write NAME=value, and close any quotes.")
-            if key:
-                values[key] = value
-        os.environ.update({key: value for key, value in values.items() if value and key not in os.environ})
+    for key, value in (read_env_file(Path(".env")) | read_env_file(folder / ".env")).items():
+        os.environ.setdefault(key, value)
 
 
-def load_settings(folder: Path) -> Settings:
-    """The settings in the environment and `.env`, for the config in `folder`. An empty variable is an unset one."""
-    load_environment(folder)
-    values = {field: value for field in Settings.model_fields if (value := os.environ.get(variable(field), "").strip())}
+def parse_settings(variables: Mapping[str, str], folder: Path) -> Settings:
+    """An empty variable is an unset one, and a relative data folder starts at `folder`."""
+    values = {field: value for field in Settings.model_fields if (value := variables.get(variable(field), "").strip())}
     values["data_dir"] = str(folder.absolute() / Path(values.get("data_dir", DATA_FOLDER)).expanduser())
     try:
         return Settings.model_validate(values)
     except ValidationError as errors:
         error = errors.errors()[0]
         raise SetupError(f"{variable(str(error['loc'][0]))} is not valid: {complaint(error)}.") from None
+
+
+def load_settings(folder: Path) -> Settings:
+    """The settings in the environment and `.env`, for the config in `folder`."""
+    load_environment(folder)
+    return parse_settings(os.environ, folder)
