@@ -1,0 +1,90 @@
+"""The Slack app's manifest."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from bot.config.load import load_config
+from bot.config.schema import Config
+from bot.errors import SetupError
+
+SCOPES = (
+    "app_mentions:read",
+    "assistant:write",
+    "channels:history",
+    "channels:read",
+    "chat:write",
+    "files:read",
+    "files:write",
+    "groups:history",
+    "groups:read",
+    "im:history",
+    "im:read",
+    "im:write",
+    "mpim:history",
+    "mpim:read",
+    "reactions:read",
+    "reactions:write",
+    "usergroups:read",
+    "users:read",
+)
+EVENTS = (
+    "agent_session_stopped",
+    "app_home_opened",
+    "app_mention",
+    "app_uninstalled",
+    "member_joined_channel",
+    "message.channels",
+    "message.groups",
+    "message.im",
+    "message.mpim",
+    "reaction_added",
+    "tokens_revoked",
+)
+_DESCRIPTION = "A team of Claude agents. Ask in a thread, approve with a button, cancel with a reaction."
+_LONGEST_DESCRIPTION = 140
+
+
+def manifest(config: Config, url: str | None = None) -> dict[str, Any]:
+    """For Socket Mode, or for HTTP at `url`. Scopes never depend on the config, so editing it needs no reinstall."""
+    entry = config.goalkeepers.get(config.entry) or config.teams.get(config.entry) or config.agents[config.entry]
+    description = (entry.description or _DESCRIPTION)[:_LONGEST_DESCRIPTION]
+    delivery = {"request_url": _request_url(url)} if url else {}
+    return {
+        "display_information": {"name": "Touchline", "description": description},
+        "features": {
+            "bot_user": {"display_name": "touchline"},
+            "agent_view": {"agent_description": description},
+            "app_home": {
+                "home_tab_enabled": True,
+                "messages_tab_enabled": True,
+                "messages_tab_read_only_enabled": False,
+            },
+        },
+        "oauth_config": {"scopes": {"bot": list(SCOPES)}},
+        "settings": {
+            "event_subscriptions": {**delivery, "bot_events": list(EVENTS)},
+            "interactivity": {"is_enabled": True, **delivery},
+            "socket_mode_enabled": not url,
+            "token_rotation_enabled": False,
+        },
+    }
+
+
+def _request_url(url: str) -> str:
+    if not re.fullmatch(r"https://[^\s/?#]+[^\s?#]*", url):
+        raise SetupError(f'--url is "{url}": give the public address of the bot, such as https://bot.example.com.')
+    return url.rstrip("/").removesuffix("/slack/events") + "/slack/events"
+
+
+def create_app_link(app: dict[str, Any]) -> str:
+    """Slack's page for a new app, with this manifest filled in."""
+    filled = quote(json.dumps(app, separators=(",", ":")), safe="")
+    return f"https://api.slack.com/apps?new_app=1&manifest_json={filled}"
+
+
+def main(config_path: Path | None, url: str | None) -> None:
+    config, _ = load_config(config_path)
+    print(json.dumps(manifest(config, url), indent=2))
