@@ -56,6 +56,31 @@ class Output:
     files: Sequence[File] = ()
 
 
+class Capture:
+    """The first and the last megabyte of output that may have no end."""
+
+    KEPT = 1_000_000
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._kept += chunk
+        if len(self._kept) > 3 * self.KEPT:  # with slack, so that small chunks do not each move the whole tail
+            self._trim()
+
+    def text(self) -> str:
+        self._trim()
+        gap = f"\n[… {self._dropped:,} bytes left out …]\n".encode() if self._dropped else b""
+        return (self._kept[: self.KEPT] + gap + self._kept[self.KEPT :]).decode("utf-8-sig", "replace")
+
+    def _trim(self) -> None:
+        excess = max(0, len(self._kept) - 2 * self.KEPT)
+        del self._kept[self.KEPT : self.KEPT + excess]
+        self._dropped += excess
+
+
 @dataclass(kw_only=True, eq=False)
 class Tool:
     """A tool with no function: its calls park until the caller supplies a result. Subclasses override `run`."""

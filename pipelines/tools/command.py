@@ -1,0 +1,215 @@
+"""A program as a tool. There is no shell: an argument fills its place in one word and can be nothing else."""
+
+import asyncio
+import os
+import re
+import shlex
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+
+from pipelines.tools import Capture, Json, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, invalid
+from pipelines.tools.template import HOLE, Template, clean_environment, require_secrets, schema_of, values_of
+
+GRACE_SECONDS = 2.0  # between TERM and KILL
+
+_SHELL = re.compile(r"(a|ba|c|da|fi|k|mk|tc|z)?sh|pwsh")
+_INTERPRETER = re.compile(r"python[\d.]*|node(js)?|perl|ruby|php|lua|[gm]?awk")
+_CODE_OPTION = re.compile(r"-[a-zA-Z]*[ceE]|--(command|eval)")
+_OPTION_WITH_VALUE = re.compile(r"[-+][a-z]*[oO]|-[WX]|--(rcfile|init-file|require)")
+# Programs that run another, each with its options that take a value.
+_WRAPPERS = {
+    "env": ("-u", "-C"),
+    "sudo": ("-u", "-g"),
+    "doas": ("-u",),
+    "timeout": ("-s", "-k"),
+    "nice": ("-n",),
+    "nohup": (),
+    "setsid": (),
+    "xargs": (),
+}
+_JOINERS = {"ssh", "su", "runuser", "watch", "flock"}  # they hand their words to a shell
+_LOADERS = re.compile(r"PATH|(BASH_)?ENV|(DY)?LD_\w+")  # variables that choose what code runs
+
+
+@dataclass(kw_only=True, eq=False)
+class CommandTool(Tool):
+    command: Sequence[str]
+    args: Mapping[str, Json] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    cwd: Path | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.command, str) or not self.command:
+            raise ValueError('command must be a list of words, such as ["kubectl", "get", "pods"].')
+        require_secrets(self.env.values(), self.secrets)
+        programs, scripts = set(_programs(self.command)), _scripts(self.command)
+        # In a script, `${VAR}` is the interpreter's to read: a secret pasted into it would be code.
+        self._words = [Template(word, {} if at in scripts else self.secrets) for at, word in enumerate(self.command)]
+        self._env = {name: Template(value, self.secrets) for name, value in self.env.items()}
+        self._options_end = self.command.index("--") if "--" in self.command else len(self.command)
+        self._reaches_shell = any(Path(word).name in _JOINERS for word in self.command)
+        for at, word in enumerate(self._words):
+            if word.names:
+                self._refuse_misplaced(at, word, programs, scripts)
+        for name, value in self._env.items():
+            if value.names and _LOADERS.fullmatch(name):
+                raise ValueError(f"env.{name} chooses what code runs, so it cannot hold a placeholder.")
+        templates = [*self._words, *self._env.values()]
+        if unused := self.args.keys() - {name for template in templates for name in template.names}:
+            raise ValueError(f"args.{min(unused)} is not used. Put {{{min(unused)}}} in the command.")
+        self.schema = schema_of(templates, self.args)
+
+    def _refuse_misplaced(self, at: int, word: Template, programs: set[int], scripts: set[int]) -> None:
+        placeholder = f"{{{word.names[0]}}}"
+        as_parameter = f'["sh", "-c", \'echo "$1"\', "sh", "{placeholder}"]'
+        if at in programs:
+            problem = "choose the program. Name the program, and pass the value as a positional parameter after it"
+        elif at in scripts:
+            problem = f"be run as code. Pass it as a positional parameter after the script, as in {as_parameter}"
+        elif at < self._options_end and re.match(f"(-|--[\\w-]*){HOLE}", word.shape):
+            problem = f'choose an option. Name the option, as in "--name={placeholder}"'
+        elif re.search(f"://[^/?#]*{HOLE}", word.shape):
+            problem = "choose the host. Put it in the URL's path or query"
+        else:
+            return
+        raise ValueError(f"{placeholder} in {self.command[at]!r} would {problem}.")
+
+    def check(self, arguments: Json) -> Json:
+        arguments = super().check(arguments)
+        self._fill(values_of(arguments))
+        return arguments
+
+    def _fill(self, values: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        words = [_fill_word(word, values) for word in self._words]
+        for at, word in enumerate(self._words):
+            if at < self._options_end and word.shape.startswith(HOLE) and words[at].startswith("-"):
+                raise invalid(word.names[:1], 'it would be read as an option, since the word starts with "-"')
+            for name in word.names:
+                if self._reaches_shell and shlex.quote(values[name]) != values[name]:
+                    raise invalid([name], "a shell will read it, so it may hold only letters, digits and @%+=:,./-_")
+        return words, {name: _fill_word(value, values) for name, value in self._env.items()}
+
+    async def run(self, arguments: Json, context: ToolContext) -> Output:
+        words, env = self._fill(values_of(arguments, context))
+        try:
+            code, text = await _execute(words, clean_environment() | env, self.cwd)
+        except OSError as error:
+            raise ToolError(f"Could not start {self.command[0]}: {error}") from None
+        if code < 0:
+            raise OutcomeUnknownError(f"The command was killed by signal {-code}.\n{text}".rstrip())
+        if code:
+            raise ToolError(f"The command failed with exit code {code}.\n{text}".rstrip())
+        return Output(text if text.strip() else "The command succeeded, with no output.")
+
+    def source(self) -> object:
+        return [list(self.command), dict(self.env), self.cwd and str(self.cwd)]
+
+
+def _fill_word(word: Template, values: Mapping[str, str]) -> str:
+    for name in word.names:
+        value = values[name]
+        if "\0" in value:
+            raise invalid([name], "it holds a NUL character")
+        if "/" in word.shape and ("/" in value or value in ("", ".", "..")):
+            raise invalid([name], 'it is one part of a path, so it cannot hold "/" or be empty, "." or ".."')
+        if "://" in word.shape and re.search(r"[\\?#&%\s{}\[\]]", value):
+            raise invalid([name], "it is one part of a URL, so it cannot hold spaces or any of \\?#&%{}[]")
+    return word.fill(values)
+
+
+def _programs(command: Sequence[str]) -> Iterator[int]:
+    """The places of the words that name a program: the first, and those that `sudo` and its kin run."""
+    at = 0
+    while at < len(command):
+        yield at
+        with_value = _WRAPPERS.get(Path(command[at]).name)
+        if with_value is None:
+            return
+        at += 1
+        while at < len(command) and re.match(r"-|\w+=|[\d.]+[smhd]?$", command[at]):
+            at += 2 if command[at] in with_value else 1
+
+
+def _scripts(command: Sequence[str]) -> set[int]:
+    """The places of the words that an interpreter takes for code, wherever it is: `kubectl exec` may run one."""
+    programs = set(_programs(command))
+    scripts: set[int] = set()
+    for start, word in enumerate(command[:-1]):
+        if start - 1 in scripts and not command[start + 1].startswith("-"):  # a script's `$0`, often "sh"
+            continue
+        name = Path(word).name
+        # Elsewhere "node" is just a word, as in `kubectl get node`.
+        is_run = start in programs or command[start - 1] == "--" or _CODE_OPTION.fullmatch(command[start + 1])
+        if not (_SHELL.fullmatch(name) or (is_run and _INTERPRETER.fullmatch(name))):
+            continue
+        at = start + 1
+        while at < len(command):
+            option = command[at]
+            if name.endswith("awk") and option in ("-v", "-F"):
+                at += 2
+                continue
+            scripts.add(at)
+            goes_on = option.startswith(("-", "+")) or _OPTION_WITH_VALUE.fullmatch(command[at - 1])
+            at += 1
+            if not goes_on and not (command[at - 2] == "-e" and "-e" in command[at : at + 1]):  # perl -e A -e B
+                break
+    return scripts
+
+
+class _Child(asyncio.SubprocessProtocol):
+    def __init__(self) -> None:
+        self.output = Capture()
+        self.exited = asyncio.Event()
+        self._silent = asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.output.add(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self._silent.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    async def wind_down(self) -> None:
+        """Wait for the exit and the end of the output, but not for long: a daemon may have inherited the pipe."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GRACE_SECONDS):
+                await self.exited.wait()
+                await self._silent.wait()
+
+
+async def _execute(words: list[str], env: dict[str, str], cwd: Path | None) -> tuple[int, str]:
+    child = _Child()
+    starting = asyncio.create_task(
+        asyncio.get_running_loop().subprocess_exec(
+            lambda: child, *words, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=env, cwd=cwd, start_new_session=True
+        )
+    )
+    try:
+        process, _ = await asyncio.shield(starting)  # a cancelled start would end the child but not its children
+        await child.exited.wait()
+        await child.wind_down()
+    except asyncio.CancelledError:
+        with suppress(OSError):  # it never started
+            process, _ = await starting
+            await _end_group(process, child)
+        raise
+    process.close()
+    return process.get_returncode() or 0, child.output.text()
+
+
+async def _end_group(process: asyncio.SubprocessTransport, child: _Child) -> None:
+    group = process.get_pid()
+    try:
+        os.killpg(group, signal.SIGTERM)
+        await child.wind_down()
+    finally:
+        with suppress(OSError):  # nobody is left
+            os.killpg(group, signal.SIGKILL)
+        process.close()

@@ -1,0 +1,179 @@
+"""One HTTP request as a tool. It is sent at most once, and only to the configured origin."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from yarl import URL
+
+from pipelines.tools import Capture, Json, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, describe, invalid
+from pipelines.tools.template import HOLE, Template, as_text, require_secrets, schema_of, values_of
+
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_MAX_REDIRECTS = 5
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_encode = partial(quote, safe="")
+
+
+@dataclass(kw_only=True, eq=False)
+class HttpTool(Tool):
+    """Arguments that are in neither the URL nor the headers form the JSON body or, where there is none, the query."""
+
+    url: str
+    method: str = "GET"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    args: Mapping[str, Json] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        self.method = self.method.upper()
+        if self.method not in _METHODS:
+            raise ValueError(f"method must be one of {', '.join(_METHODS)}, not {self.method!r}.")
+        require_secrets([self.url, *self.headers.values()], self.secrets)
+        self._read_url()
+        self._headers = {name: Template(value, self.secrets) for name, value in self.headers.items()}
+        for name, value in self._headers.items():
+            if _CONTROL.search(name + value.shape.replace(HOLE, "")):
+                raise ValueError(f"Header {name!r} holds a line break or another control character.")
+            if value.names and name.lower() == "host":
+                raise ValueError("A placeholder cannot choose the host. Remove it from the Host header.")
+        templates = [self._path, self._query, *self._headers.values()]
+        self._placed = {name for template in templates for name in template.names}
+        self.schema = schema_of(templates, self.args)
+        self._session: aiohttp.ClientSession | None = None
+
+    def _read_url(self) -> None:
+        path, _, query = self.url.partition("#")[0].partition("?")
+        self._path = Template(path, self.secrets)
+        self._query = Template(query, {name: _encode(value) for name, value in self.secrets.items()})
+        _, origin, rest = re.split(r"^((?:[^/]*//)?[^/?]*)", self._path.shape)
+        if HOLE in origin:
+            raise ValueError(f'A placeholder cannot choose the scheme or host of {self.url!r}. Put it after a "/".')
+        if any(HOLE in pair.partition("=")[0] for pair in self._query.shape.split("&")):
+            raise ValueError(f'A placeholder cannot choose a query key of {self.url!r}. Put it after a "=".')
+        try:
+            parsed = URL(origin)
+        except ValueError:  # its message could quote a secret
+            parsed = URL()
+        if parsed.scheme not in ("http", "https") or not parsed.host:
+            raise ValueError(f"url must start with http:// or https:// and a host, which {self.url!r} does not.")
+        # Configured text is encoded here, and the whole is sent as it stands: nothing decodes an argument again.
+        tidy = partial(quote, safe=f"%/?:@!$&'()*+,;={HOLE}")
+        self._path.shape = str(parsed) + tidy(rest)
+        self._query.shape = tidy(self._query.shape)
+
+    def check(self, arguments: Json) -> Json:
+        arguments = super().check(arguments)
+        self._refuse_escapes(values_of(arguments))
+        return arguments
+
+    def _refuse_escapes(self, values: Mapping[str, str]) -> None:
+        for name in self._path.names:
+            # Slashes are encoded, but some servers decode them before they resolve dots.
+            if not values[name] or {".", ".."} & set(re.split(r"[/\\]", values[name])):
+                raise invalid([name], 'it is one part of a path, so it cannot be empty, "." or ".."')
+        for header in self._headers.values():
+            for name in header.names:
+                if _CONTROL.search(values[name]):
+                    raise invalid([name], "it goes in a header, so it cannot hold line breaks or control characters")
+
+    async def run(self, arguments: Json, context: ToolContext) -> Output:
+        values = values_of(arguments, context)
+        self._refuse_escapes(values)
+        rest = {name: value for name, value in arguments.items() if name not in self._placed}
+        has_body = self.method not in ("GET", "HEAD", "DELETE")
+        path = self._path.fill(values, _encode)
+        query = "&".join(filter(None, [self._query.fill(values, _encode), "" if has_body else _as_query(rest)]))
+        url = URL(f"{path}{'&' if '?' in path else '?'}{query}" if query else path, encoded=True)
+        headers = {name: value.fill(values) for name, value in self._headers.items()}
+        body = rest if has_body and rest else None
+        for _ in range(_MAX_REDIRECTS + 1):
+            async with self._client().request(
+                self.method, url, headers=headers, json=body, allow_redirects=False
+            ) as response:
+                target = _redirect_of(response)
+                if not (target and self.method in ("GET", "HEAD") and _origin(target) == _origin(url)):
+                    return await self._result(response, target)
+                url = target.with_user(url.user).with_password(url.password)
+        raise ToolError(f"The server redirected more than {_MAX_REDIRECTS} times.")
+
+    async def _result(self, response: aiohttp.ClientResponse, target: URL | None) -> Output:
+        status, text = response.status, await _read(response)
+        headline = f"HTTP {status} {response.reason or ''}".rstrip()
+        if target:  # without its query, which may be a credential
+            text = f"The redirect to {target.with_query(None)} was not followed."
+        submitted = self.method not in ("GET", "HEAD")
+        if status < 300:
+            return Output(text if text.strip() else headline)
+        report = f"{headline}\n{text}".rstrip()
+        if status == 303 and submitted:  # "done, and the result is over there"
+            return Output(report)
+        # A gateway may have passed the request on. After a POST, 302 can mean "done" as well as "log in first".
+        if self.effect != "read" and (status in (502, 504) or (status == 302 and submitted)):
+            raise OutcomeUnknownError(report)
+        raise ToolError(report)
+
+    def _client(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                # A write gets a new connection: one that went stale while idle would leave its outcome unknown.
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+                if self.effect == "read"
+                else aiohttp.TCPConnector(limit=0, force_close=True),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(total=None, connect=30),
+                middlewares=[_send_once],
+            )
+        return self._session
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+    def source(self) -> object:
+        return [self.method, self.url, dict(self.headers)]
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp resends a GET, PUT or DELETE when it sees its own errors, so they are translated before it can."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError as error:
+        raise ToolError(f"The request was not sent. {error}") from None
+    except aiohttp.ConnectionTimeoutError:
+        raise ToolError(f"The request was not sent. Connecting to {request.url.host} timed out.") from None
+    except (aiohttp.ClientError, OSError) as error:  # only its type, since the message may quote the URL
+        raise OutcomeUnknownError(f"The request was sent, but no answer came ({type(error).__name__}).") from None
+
+
+async def _read(response: aiohttp.ClientResponse) -> str:
+    body = Capture()
+    try:
+        async for chunk in response.content.iter_any():
+            body.add(chunk)
+    except (aiohttp.ClientError, OSError) as error:  # the status has already told the outcome
+        return f"{body.text()}\n[The rest of the response was lost. {describe(error)}]"
+    return body.text()
+
+
+def _as_query(arguments: Json) -> str:
+    lists = {name: value if isinstance(value, list) else [value] for name, value in arguments.items()}
+    pairs = [(name, as_text(item)) for name, items in lists.items() for item in items if item is not None]
+    return urlencode(pairs, quote_via=quote)
+
+
+def _redirect_of(response: aiohttp.ClientResponse) -> URL | None:
+    if response.status not in (301, 302, 303, 307, 308):
+        return None
+    try:
+        return response.url.join(URL(response.headers["Location"]))
+    except (KeyError, ValueError):
+        return None
+
+
+def _origin(url: URL) -> tuple[object, ...]:
+    return url.scheme, url.host, url.port

@@ -1,0 +1,172 @@
+import asyncio
+import json
+import sys
+
+import psutil
+import pytest
+
+from pipelines.tools import OutcomeUnknownError, ToolContext, ToolError, command
+from pipelines.tools.command import CommandTool
+
+ECHO = ["printf", "%s\\n"]
+
+
+def make(*words, **options):
+    return CommandTool(name="t", command=list(words), **options)
+
+
+async def call(tool, **arguments):
+    return (await tool.run(tool.check(arguments), ToolContext("call-1"))).text
+
+
+async def test_an_argument_is_one_word_and_never_a_template():
+    tool = make(
+        *ECHO,
+        "{a}",
+        "n={n}",
+        "{call.id}",
+        "${KEY}",
+        args={"n": {"type": "integer", "default": 3}},
+        secrets={"KEY": "{a}"},
+    )
+    text = "x y; $(id) '\" * ${KEY} {n}"
+    assert (await call(tool, a=text)).splitlines() == [text, "n=3", "call-1", "{a}"]
+    assert tool.schema["required"] == ["a"]
+
+
+async def test_other_braces_stay_literal():
+    words = ["{.items[*]}", "{{.Name}}{{end}}", "{range .items[*]}{end}", "{}", "${1}"]
+    assert (await call(make(*ECHO, *words, '{"a":{"b":{n}}}'), n="1")).splitlines() == [*words, '{"a":{"b":1}}']
+
+
+@pytest.mark.parametrize(
+    ("words", "value"),
+    [
+        (["ls", "{a}"], "-l"),
+        (["ls", "{a}-l"], ""),
+        (["ls", "{a}", "--"], "-l"),
+        (["ls", "{a}"], "x\0"),
+        (["ls", "{a}"], 3),
+        (["cat", "logs/{a}"], "../x"),
+        (["cat", "logs/{a}/x"], ".."),
+        (["cat", "logs/.{a}"], "."),
+        (["cat", "--file={a}/etc"], ""),
+        (["curl", "https://example.com/{a}/x"], "%2e%2e"),
+        (["ssh", "web", "ls", "{a}"], "x; id"),
+    ],
+)
+def test_an_argument_that_would_be_something_else_is_refused(words, value):
+    with pytest.raises(ToolError, match="Invalid arguments: a"):
+        make(*words).check({"a": value})
+
+
+def test_unknown_arguments_are_refused():
+    with pytest.raises(ToolError, match=r"call\.id"):
+        make("ls", "{call.id}").check({"call.id": "x"})
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["ls", "--", "{a}"],
+        ["ls", "--sort={a}"],
+        ["sh", "-c", 'ls -- "$1"', "sh", "x{a}"],
+        ["kubectl", "get", "node", "x{a}"],
+        ["python3", "tool.py", "-c", "x{a}"],
+        ["sudo", "-u", "app", "ls", "x{a}"],
+        ["awk", "-v", "x={a}", "{ print x }"],
+    ],
+)
+def test_a_dash_is_allowed_where_it_is_no_option(words):
+    assert make(*words).check({"a": "-l"}) == {"a": "-l"}
+
+
+@pytest.mark.parametrize(
+    ("words", "options", "advice"),
+    [
+        (["{a}"], {}, "program.*positional parameter"),
+        (["sudo", "-u", "app", "env", "A=1", "{a}"], {}, "program"),
+        (["sh", "-c", "ls {a}"], {}, r'positional parameter.*"\$1"'),
+        (["/bin/bash", "-euo", "pipefail", "-c", "ls {a}"], {}, "code"),
+        (["kubectl", "exec", "web", "--", "sh", "-lc", "{a}"], {}, "code"),
+        (["python3", "-c", "print({a})"], {}, "code"),
+        (["perl", "-e", "1;", "-e", "{a}"], {}, "code"),
+        (["ls", "--{a}"], {}, "option"),
+        (["curl", "https://example.com{a}"], {}, "host"),
+        (["ls"], {"env": {"PATH": "{a}"}}, "PATH"),
+        (["ls"], {"env": {"A": "${UNSET}"}}, "UNSET"),
+        (["ls"], {"args": {"a": {}}}, "not used"),
+        (["ls", "{a}"], {"args": {"a": {"type": "int"}}}, "args.a"),
+        ([], {}, "list of words"),
+    ],
+)
+def test_an_unsafe_or_wrong_definition_is_refused(words, options, advice):
+    with pytest.raises(ValueError, match=advice):
+        make(*words, **options)
+
+
+async def test_the_child_gets_a_clean_environment_and_no_input(monkeypatch, tmp_path):
+    monkeypatch.setenv("SLACK_BOT_TOKEN", "xoxb")
+    seen = dict(
+        line.split("=", 1) for line in (await call(make("env", env={"A": "${KEY}"}, secrets={"KEY": "k"}))).splitlines()
+    )
+    assert seen["A"] == "k" and set(seen) <= {"A", "PATH", "HOME", "LANG"}
+    script = "import json, os, sys; print(json.dumps([sys.stdin.read(), os.getcwd()]))"
+    assert json.loads(await call(make(sys.executable, "-c", script, cwd=tmp_path))) == ["", str(tmp_path.resolve())]
+
+
+async def test_a_secret_is_never_pasted_into_a_script():
+    assert (
+        await call(make("sh", "-c", 'echo "${KEY}"', env={"KEY": "${KEY}"}, secrets={"KEY": "$(echo x)"}))
+        == "$(echo x)\n"
+    )
+
+
+def test_rotating_a_secret_keeps_the_definition():
+    old, new = (make("ls", env={"A": "${KEY}"}, secrets={"KEY": key}) for key in ("hunter1", "hunter2"))
+    assert old.definition == new.definition != make("ls").definition
+    assert "hunter1" not in repr(old)
+
+
+@pytest.mark.parametrize(
+    ("words", "error", "message"),
+    [
+        (["sh", "-c", "echo out; echo err >&2; exit 3"], ToolError, "exit code 3.\nout\nerr"),
+        (["no-such-program"], ToolError, "Could not start no-such-program"),
+        (["sh", "-c", "kill -9 $$"], OutcomeUnknownError, "signal 9"),
+    ],
+)
+async def test_failures_say_what_happened(words, error, message):
+    with pytest.raises(error, match=message):
+        await call(make(*words))
+
+
+async def test_huge_output_keeps_its_ends():
+    text = await call(make("sh", "-c", "echo head; head -c 20000000 /dev/zero; echo tail"))
+    assert text.startswith("head") and text.endswith("tail\n") and len(text) < 2_000_100
+
+
+async def test_a_daemon_that_keeps_the_pipe_does_not_hold_up_the_result(monkeypatch):
+    monkeypatch.setattr(command, "GRACE_SECONDS", 0.3)
+    psutil.Process(int(await call(make("sh", "-c", "sleep 60 & echo $!")))).kill()
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+async def test_cancelling_ends_the_whole_group_even_if_it_ignores_term(monkeypatch, tmp_path):
+    monkeypatch.setattr(command, "GRACE_SECONDS", 0.05)
+    script = "trap '' TERM; sleep 60 & echo $$ $! > new; mv new pids; wait"
+    running = asyncio.create_task(call(make("sh", "-c", script, cwd=tmp_path)))
+    async with asyncio.timeout(20):
+        while not (tmp_path / "pids").exists():
+            await asyncio.sleep(0.01)
+        running.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await running
+        while any(is_running(int(pid)) for pid in (tmp_path / "pids").read_text().split()):
+            await asyncio.sleep(0.01)
