@@ -1,0 +1,123 @@
+"""Serves the page: its files, a live view of the workspace, and what people do in it."""
+
+import asyncio
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from aiohttp import web
+
+from bot.sandbox.local import Json, open_stream, send_event
+from bot.sandbox.markup import as_sent, with_trees
+from bot.sandbox.slack import Slack
+from bot.sandbox.workspace import BOT, PEOPLE, Refusal, find
+
+_STATIC = Path(__file__).parent / "static"
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+Suggestion = Callable[[str], Json]  # given the user, it posts a message and returns it; the page opens its thread
+
+
+class Page:
+    """Make it before `slack` starts. `notes` fill the banner, and `suggestions` are first actions, by label."""
+
+    def __init__(self, slack: Slack, notes: Sequence[str] = (), suggestions: Mapping[str, Suggestion] = {}) -> None:
+        self.workspace, self.people = slack.workspace, slack.people
+        self.notes, self.suggestions = notes, suggestions
+        slack.app.on_response_prepare.append(self._protect)
+        slack.app.router.add_get("/", self._index)
+        slack.app.router.add_get("/archives/{channel}/{message}", self._index)
+        slack.app.router.add_static("/static", _STATIC)
+        slack.app.router.add_get("/page/live", self._live)
+        slack.app.router.add_get("/page/files/{file}", slack.send_file)
+        slack.app.router.add_post("/page/act", self._act)
+
+    async def _protect(self, request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+
+    async def _index(self, request: web.Request) -> web.FileResponse:
+        return web.FileResponse(_STATIC / "index.html")
+
+    async def _live(self, request: web.Request) -> web.StreamResponse:
+        user, channel, thread = (request.query.get(key, "") for key in ("user", "channel", "thread"))
+        response = await open_stream(request)
+        while True:
+            changed = self.workspace.changed
+            await send_event(response, with_trees(self._view(user if user in PEOPLE else PEOPLE[0], channel, thread)))
+            await changed.wait()
+            await asyncio.sleep(0.03)  # a burst of changes is drawn once
+
+    def _view(self, user: str, channel: str, thread: str) -> Json:
+        """All that one person sees, with a channel and perhaps a thread open."""
+        workspace = self.workspace
+        channels = [
+            each | {"has_bot": BOT in workspace.members[id], "count": len(workspace.messages[id])}
+            for id, each in workspace.channels.items()
+            if user in workspace.members[id]
+        ]
+        channel = channel if any(each["id"] == channel for each in channels) else workspace.open_dm(user)
+        private = [message for message in workspace.ephemerals[user] if message["channel"] == channel]
+        messages = sorted([*workspace.messages[channel].values(), *private], key=lambda message: message["ts"])
+
+        def with_state(message: Json) -> Json:
+            key = channel, message["ts"]
+            return message | {"streaming": workspace.streams.get(key) == "open", "session": workspace.sessions.get(key)}
+
+        return {
+            "type": "view",
+            "notes": list(self.notes),
+            "suggestions": list(self.suggestions),
+            "user": user,
+            "people": PEOPLE,
+            "names": {id: each["real_name"] for id, each in workspace.users.items()}
+            | {id: each["handle"] for id, each in workspace.groups.items()}
+            | {id: each["name"] for id, each in workspace.channels.items()},
+            "channels": channels,
+            "channel": channel,
+            "messages": [with_state(m) for m in messages if m.get("thread_ts") in (None, m["ts"])][-200:],
+            "thread": [with_state(m) for m in messages if thread in (m["ts"], m.get("thread_ts"))],
+            "modal": workspace.modals.get(user),
+            "home": workspace.homes.get(user),
+        }
+
+    async def _act(self, request: web.Request) -> web.Response:
+        try:
+            return web.json_response(await self._perform(await request.json()))
+        except Refusal as refusal:
+            raise web.HTTPConflict(text=refusal.detail or refusal.error.replace("_", " ")) from refusal
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise web.HTTPBadRequest(text=f"The action has a missing or malformed field: {error}") from error
+
+    async def _perform(self, act: Json) -> Json:
+        user = act["user"]
+        if user not in PEOPLE:
+            raise Refusal("user_not_found")
+        match act["do"]:
+            case "say":
+                files = {name: base64.b64decode(content) for name, content in act["files"].items()}
+                return self.people.say(user, act["channel"], as_sent(act["text"], self.workspace), act["thread"], files)
+            case "suggest":
+                return find(self.suggestions, act["label"], "no_such_suggestion")(user)
+            case "submit":
+                return await self.people.submit(user, act["values"])
+            case "click":
+                await self.people.click(user, act["source"], act["block"], act["control"], act.get("option"))
+            case "react":
+                self.workspace.react(user, act["channel"], act["ts"], act["name"])
+            case "stop":
+                self.people.press_stop(user, act["channel"], act["thread"])
+            case "invite":
+                self.people.invite_bot(user, act["channel"])
+            case "home":
+                self.people.open_home(user)
+            case "dismiss":
+                self.people.dismiss(user)
+            case _:
+                raise Refusal("no_such_action")
+        return {}

@@ -1,0 +1,45 @@
+// Elements are built one by one and strings become text nodes, so nothing is ever parsed as HTML.
+export function h(name, properties, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const element = Object.assign(document.createElement(tag), properties);
+  element.classList.add(...classes);
+  element.append(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+export const $ = (selector) => document.querySelector(selector);
+
+// Redraw only the items that changed, so that open menus, selections and half-made clicks survive an update.
+export function sync(parent, items, draw) {
+  const drawn = new Map([...parent.children].map((child) => [child.drawnFrom, child]));
+  const wanted = items.map((item) => {
+    const drawnFrom = JSON.stringify(item);
+    return drawn.get(drawnFrom) ?? Object.assign(draw(item), { drawnFrom });
+  });
+  const kept = new Set(wanted);
+  for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
+  wanted.forEach((child, index) => parent.children[index] === child || parent.insertBefore(child, parent.children[index]));
+}
+
+// A button that opens a list of choices, each a label and what to do.
+export function menu(label, face, choices) {
+  const list = h("div.menu", { popover: "auto", role: "menu" }, choices.map(([text, choose, ariaLabel]) =>
+    h("button", { role: "menuitem", ariaLabel, onclick: () => (list.hidePopover(), choose()) }, text)));
+  const button = h("button", { ariaLabel: label, title: label, popoverTargetElement: list }, face);
+  list.ontoggle = () => {
+    const { left, top, bottom } = button.getBoundingClientRect();
+    const fitsBelow = bottom + list.offsetHeight + 12 < innerHeight;
+    list.style.left = `${Math.min(left, innerWidth - list.offsetWidth - 12)}px`;
+    list.style.top = `${fitsBelow ? bottom + 4 : top - list.offsetHeight - 4}px`;
+    list.classList.toggle("placed", list.matches(":popover-open"));
+  };
+  return h("span.opener", {}, button, list);
+}
+
+let fading;
+export function toast(text) {
+  $("#toast").textContent = text;
+  $("#toast").showPopover();
+  clearTimeout(fading);
+  fading = setTimeout(() => $("#toast").hidePopover(), 5000);
+}
