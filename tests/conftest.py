@@ -1,0 +1,72 @@
+import os
+import shutil
+
+import pytest
+
+from tests.support.processes import RedisServer
+from tests.support.world import World
+
+# Without these, Chromium calls home at every start.
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+QUIET += ["--disable-component-update", "--disable-sync"]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))
+
+
+def _forbid_skip(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("TOUCHLINE_NO_SKIPS") == "1":
+        report.outcome, report.longrepr = "failed", f"TOUCHLINE_NO_SKIPS=1 forbids this. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture
+def redis_url():
+    server = RedisServer()
+    server.start()
+    yield server.url
+    server.close()
+
+
+@pytest.fixture
+async def world(tmp_path):
+    async with World(tmp_path) as world:
+        yield world
+    for replica in world.replicas:  # pytest shows this when the test fails
+        print(f"--- {replica.log_path.name}\n{replica.log}")
+    for call in world.slack.refusals:
+        print(f"--- Slack refused {call.method}: {call.error} {call.detail}")
+    assert world.problems() == []
+
+
+@pytest.fixture
+async def browser():
+    names = "chromium", "chromium-browser", "google-chrome", "/Applications/Chromium.app/Contents/MacOS/Chromium"
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("Needs Chromium: `sudo apt install chromium`, or `brew install --cask chromium`")
+    from playwright.async_api import async_playwright
+
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield browser
+        await browser.close()
+
+
+@pytest.fixture
+async def tab(browser):
+    """A browser tab. An error in the page's script fails the test."""
+    from playwright.async_api import expect
+
+    expect.set_options(timeout=20_000)
+    page = await browser.new_page(viewport={"width": 1360, "height": 860})
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    assert errors == []
