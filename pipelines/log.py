@@ -32,3 +32,7 @@ def decode(record: bytes) -> list[Event]:
         return [Event.types[name].model_validate(fields) for name, fields in data["events"]]
     except (KeyError, ValidationError) as error:
         raise UnknownFormatError("a record holds an event that this release does not know") from error
+
+
+def record_id(record: bytes) -> str:
+    return record[7 : record.index(b'"', 7)].decode()

@@ -13,7 +13,7 @@ _NO_GROUPS = ("plan_upgrade_required", "paid_teams_only", "paid_only")  # free w
 
 
 class Lookup(Protocol):
-    async def pages(self, method: str, key: str, **arguments: Any) -> Listing: ...
+    async def pages(self, method: str, key: str, /, **arguments: Any) -> Listing: ...
 
 
 def map_names(config: Config, person: Callable[[str], str], channel: Callable[[str], str]) -> Config:

@@ -59,6 +59,11 @@ class Settings(BaseModel):
     port: int = Field(3000, ge=0, le=65535)
     allow_volatile_redis: bool = False
 
+    def credentials(self) -> list[str]:
+        """What must never appear in a tool's result."""
+        password = urlsplit(self.redis_url).password or ""
+        return [self.slack_bot_token, self.slack_app_token, self.slack_signing_secret, self.anthropic_api_key, password]
+
     def require_serving(self) -> None:
         """Raise unless everything that `serve` needs is here."""
         bot, app = self.slack_bot_token, self.slack_app_token

@@ -104,12 +104,12 @@ def split(markdown: str, limit: int = 11_000, max_blocks: int = _MAX_BLOCKS) -> 
     for block in _blocks(markdown):
         room = limit - size if load + block.weight(previous, max_blocks) <= max_blocks else 0
         for index, piece in enumerate(_pieces(block, limit, room)):
-            units = _units(piece)
-            if index or units > room:
+            length = units(piece)
+            if index or length > room:
                 parts.append([])
                 size, load, previous = 0, 0, ""
             parts[-1].append(piece)
-            size, load, previous = size + units, load + block.weight(previous, max_blocks), block.kind
+            size, load, previous = size + length, load + block.weight(previous, max_blocks), block.kind
     texts = [text for part in parts if (text := "".join(part).strip("\n")).strip()]
     return texts[:1] + [_outdent(text) for text in texts[1:]]
 
@@ -172,15 +172,15 @@ def _pieces(block: _Block, limit: int, room: int) -> list[str]:
     whole = block.head + body + block.tail
     if block.kind == "table":
         limit = min(limit, _TABLE_SIZE)
-    if _units(whole) <= limit:
+    if units(whole) <= limit:
         return [whole]
     head, tail = block.head, ""
     if block.kind == "code" and (fence := _FENCE.match(head)):
         tail = _margin(fence) + fence["mark"] + "\n"
-    frame = _units(head + tail) + 1
+    frame = units(head + tail) + 1
     if frame > limit // 2 or not body:  # too large to repeat
         return chunks(whole, limit)
-    if room < max(limit // 2, frame + _units(block.lines[0])):
+    if room < max(limit // 2, frame + units(block.lines[0])):
         room = limit
     slices = _slices(body, limit - frame, first=min(room, limit) - frame)
     return [head + text.removesuffix("\n") + "\n" + tail for text in slices]
@@ -207,7 +207,7 @@ def _slices(text: str, limit: int, first: int) -> Iterator[str]:
     start, room = 0, first
     while start < len(text):
         window = text[start : start + room]
-        while (excess := _units(window) - room) > 0:
+        while (excess := units(window) - room) > 0:
             window = window[: -((excess + 1) // 2)]
         end = len(window)
         if start + end < len(text):
@@ -221,7 +221,7 @@ def _slices(text: str, limit: int, first: int) -> Iterator[str]:
         start, room = start + end, limit
 
 
-def _units(text: str) -> int:
+def units(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 

@@ -1,0 +1,62 @@
+"""What delivery has to work with, for one thread."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from bot.delivery.quota import Quota
+from bot.delivery.slack import Slack
+from bot.threads.entries import Entry, Label
+from bot.threads.inputs import ThreadId
+from bot.threads.state import ThreadState
+from bot.views import blocks, posts
+from bot.views import text as words
+from bot.views.blocks import Piece
+from pipelines.driver import Driver
+from pipelines.tools import Json
+
+EVENT_TYPE = "touchline_post"
+PLAINEST = 2
+PROGRESS_PATIENCE = 2  # seconds; nothing that matters waits longer than this for progress
+
+
+class Chore(Protocol):
+    """Work that the worker runs beside the pipeline, one run at a time."""
+
+    def due(self) -> float | None:
+        """When it next has something to do, if ever."""
+
+    async def run(self) -> None: ...
+
+
+@dataclass
+class Desk:
+    thread: ThreadId
+    state: ThreadState
+    driver: Driver
+    slack: Slack
+    quota: Quota
+    flush: Callable[[], Awaitable[None]]  # stores the log, and so checks the lease
+    _drawn: tuple[Entry | None, str, list[Piece]] = field(default_factory=lambda: (None, "", []))
+
+    def pieces(self, entry: Entry) -> list[Piece]:
+        """The last one is remembered, or a long answer would be split again for each of its posts."""
+        if self._drawn[:2] != (entry, entry.look):
+            self._drawn = entry, entry.look, posts.pieces(entry, self.thread, self._link)
+        return self._drawn[2]
+
+    def _link(self, ts: str) -> str:
+        return self.slack.permalink(self.thread.channel, ts, self.thread.ts)
+
+
+def content(pieces: list[Piece], plainness: int) -> Json:
+    """A message's arguments: as drawn, with plain blocks, or as bare text."""
+    drawn = [block for piece in pieces for block in piece.blocks]
+    if plainness == PLAINEST:
+        return {"text": blocks.bare(drawn), "blocks": [], "mrkdwn": False, "parse": "none"}
+    preview = words.escape(words.defuse(words.clip(pieces[-1].preview[:600], 150)))
+    return {"text": preview, "blocks": blocks.simplified(drawn) if plainness else drawn, "parse": "none"}
+
+
+def metadata(lane: str, labels: list[Label]) -> Json:
+    return {"event_type": EVENT_TYPE, "event_payload": {"lane": lane, "labels": " ".join(map(str, labels))}}

@@ -1,0 +1,191 @@
+"""Bolt's listeners. Each stores its input and returns, and only then is Slack told that it arrived."""
+
+import asyncio
+import logging
+import re
+import time
+from collections import Counter
+from typing import Any
+
+from slack_bolt.async_app import AsyncApp
+from slack_bolt.authorization import AuthorizeResult
+
+from bot.database import SHARED, Script
+from bot.delivery.slack import SlackError
+from bot.intake import parse
+from bot.services import Services
+from bot.threads.cache import catch_up
+from bot.threads.entries import Card
+from bot.threads.inputs import Input, Message, Place, Stop, ThreadId, Trigger
+from bot.threads.workers import Workers
+from bot.views import modals
+from pipelines.tools import Json, ToolError
+
+REMEMBERED = 512  # inputs, so that a mention's second event costs nothing
+SETTLED = "That card is already settled."
+_REFUSALS = {
+    "full": "Too much is waiting in this thread. Please give me a moment, then try again.",
+    "aside": "This thread was set aside after repeated crashes. Please start a new one.",
+}
+
+# Which thread an alert belongs to. A redelivery gets the answer that it got before.
+_GROUP = Script("""
+local window, alert = unpack(KEYS)
+local ts, seconds = ARGV[1], tonumber(ARGV[2])
+local root = redis.call('GET', alert)
+if root then return root end
+root = redis.call('GET', window)
+if not root or tonumber(ts) - tonumber(root) > seconds then
+  root = ts
+  redis.call('SET', window, root, 'EX', math.ceil(seconds) + 600)
+end
+redis.call('SET', alert, root, 'EX', 90000)
+return root
+""")
+
+
+class Intake:
+    def __init__(self, services: Services, workers: Workers) -> None:
+        self._services, self._workers, self._slack = services, workers, services.slack
+        self._submitted: dict[tuple[ThreadId, str], asyncio.Task[None]] = {}
+        self._minute, self._asks = 0, Counter[str]()
+
+    def bolt(self, signing_secret: str) -> AsyncApp:
+        me, client = self._slack.me, self._slack.client
+        ids = {"enterprise_id": me.enterprise or None, "team_id": me.team, "bot_user_id": me.user, "bot_id": me.bot}
+        authorization = AuthorizeResult(**ids, bot_token=client.token)
+
+        async def authorize() -> AuthorizeResult:  # Bolt's own would acknowledge and drop an event if Slack failed it
+            return authorization
+
+        logger = logging.getLogger("slack_bolt")
+        logger.setLevel(logging.ERROR)  # it warns that `authorize` overrides the token
+        app = AsyncApp(
+            name="touchline",
+            logger=logger,
+            client=client,
+            authorize=authorize,
+            signing_secret=signing_secret or "unused",
+            process_before_response=True,
+            attaching_conversation_kwargs_enabled=False,
+        )
+        anything = re.compile("")
+        app.event(anything)(self.on_event)
+        app.action(anything)(self.on_action)
+        app.view(anything)(self.on_submission)
+        return app
+
+    async def on_event(self, body: Json) -> None:
+        event, me, shared = body["event"], self._slack.me, bool(body.get("is_ext_shared_channel"))
+        match event["type"]:
+            case "message" | "app_mention":
+                if alert := parse.parse_alert(event, me, self._services.config, shared=shared):
+                    await self._on_alert(event["channel"], alert)
+                elif parsed := parse.parse_event(event, me, shared=shared):
+                    await self._on_message(*parsed)
+            case "reaction_added":
+                if stop := parse.parse_reaction(event):
+                    await self._on_reaction(event["item"]["channel"], stop)
+            case "agent_session_stopped":
+                thread, ts = ThreadId(me.team, event["channel"], event["thread_ts"]), event["event_ts"]
+                stop = Stop(id=f"stop:{ts}", ts=ts, user=event["user"], place=parse.place_of(thread, ts))
+                await self._submit_if_known(thread, stop)
+
+    async def on_action(self, ack: Any, body: Json) -> None:
+        if action := parse.parse_action(body):
+            if action.verb in ("edit", "reason"):
+                await self._open_modal(action, body["trigger_id"])
+            else:
+                await self._submit(action.thread, parse.action_input(action))
+        await ack()
+
+    async def on_submission(self, ack: Any, body: Json) -> None:
+        thread, click, texts = parse.parse_submission(body)
+        if click.verb == "edit" and (card := await self._open_card(thread, click.card)) and card.call:
+            click.arguments, errors = parse.edited_arguments(card, texts)
+            if not errors and texts and (tool := self._services.crew.tool(card.call.name)):
+                try:
+                    tool.check(click.arguments)
+                except ToolError as error:
+                    fields = modals.editable(card)
+                    named = (key for key, (name, _) in fields.items() if f": {name}" in str(error))
+                    errors = {next(named, next(iter(texts))): str(error)}
+            if errors:
+                await ack(response_action="errors", errors=errors)
+                return
+        await self._submit(thread, click)
+        await ack()
+
+    async def _on_message(self, thread: ThreadId, given: Message | Stop) -> None:
+        if isinstance(given, Message) and given.direct:
+            await self._submit(thread, given)
+        elif isinstance(given, Stop) and given.place:
+            await self._submit(thread, given)  # so that they are told if nothing is running
+        else:
+            await self._submit_if_known(thread, given)
+
+    async def _on_reaction(self, channel: str, stop: Stop) -> None:
+        team = self._slack.me.team
+        if await self._services.store.knows(thread := ThreadId(team, channel, stop.target)):
+            await self._submit(thread, stop.model_copy(update={"target": ""}))
+        elif root := await self._services.catalog.root_of(channel, stop.target):
+            await self._submit_if_known(ThreadId(team, channel, root), stop)
+
+    async def _on_alert(self, channel: str, alert: Trigger) -> None:
+        keys = [f"{SHARED}:alerts:{alert.name}", f"{SHARED}:alert:{channel}:{alert.ts}"]
+        root = await self._services.database.run(
+            _GROUP, keys, alert.ts, self._services.config.triggers[alert.name].group_for
+        )
+        await self._submit(ThreadId(self._slack.me.team, channel, root.decode()), alert)
+
+    async def _submit_if_known(self, thread: ThreadId, given: Input) -> None:
+        if await self._services.store.knows(thread):
+            await self._submit(thread, given)
+
+    async def _submit(self, thread: ThreadId, given: Input) -> None:
+        key = thread, given.id
+        task = self._submitted.get(key)
+        if not task or (task.done() and (task.cancelled() or task.exception())):
+            task = self._submitted[key] = asyncio.create_task(self._store(thread, given))
+            if len(self._submitted) > REMEMBERED:
+                del self._submitted[next(iter(self._submitted))]
+        await asyncio.shield(task)
+
+    async def _store(self, thread: ThreadId, given: Input) -> None:
+        place = getattr(given, "place", None)
+        if isinstance(given, Message) and given.user:
+            place = parse.place_of(thread, given.ts) if given.direct else None
+            if self._floods(given.user):
+                limit = self._services.config.limits.asks_per_minute
+                self._tell(given.user, place, f"You have sent me over {limit} messages in a minute. Please slow down.")
+                return
+        receipt = await self._workers.submit(thread, given)
+        if receipt.status != "stored":
+            self._tell(getattr(given, "user", ""), place, _REFUSALS[receipt.status])
+
+    def _floods(self, user: str) -> bool:
+        if (minute := int(time.monotonic() // 60)) != self._minute:
+            self._minute, self._asks = minute, Counter()
+        self._asks[user] += 1
+        return self._asks[user] > self._services.config.limits.asks_per_minute
+
+    async def _open_card(self, thread: ThreadId, key: str) -> Card | None:
+        cache = self._services.cache
+        folded = await catch_up(self._services.store, thread, cache.take(thread))
+        cache.keep(thread, folded)
+        return folded.state.cards.get(key)
+
+    async def _open_modal(self, action: parse.Action, trigger_id: str) -> None:
+        """Anyone who can see the card may open it. Policy decides when it is submitted."""
+        if not (card := await self._open_card(action.thread, action.card)):
+            self._tell(action.user, action.place, SETTLED)
+            return
+        view = (modals.edit_modal if action.verb == "edit" else modals.reason_modal)(card, action.metadata)
+        try:
+            await self._slack.call("views.open", 2, trigger_id=trigger_id, view=view)
+        except SlackError:
+            self._tell(action.user, action.place, "Slack did not open the dialog. Please try again.")
+
+    def _tell(self, user: str, place: Place | None, text: str) -> None:
+        if place:
+            self._services.spawn(self._slack.tell(user, place.channel, place.thread_ts, text))

@@ -1,0 +1,185 @@
+"""Slack's payloads as inputs. Everything here is pure."""
+
+import json
+from dataclasses import dataclass
+from typing import get_args
+
+from bot.config.schema import Config
+from bot.delivery.slack import Identity
+from bot.intake.text import is_stop, mentions, message_text
+from bot.threads.entries import Card
+from bot.threads.inputs import MAX_MESSAGE, Click, Message, Place, Stop, ThreadId, Trigger, Verb
+from bot.views import modals
+from pipelines.tools import Json
+from pipelines.tools.results import cut
+
+STOP_REACTIONS = ("x", "octagonal_sign")
+MAX_ALERT_BYTES = 8_000
+_SPOKEN = (None, "file_share", "thread_broadcast", "bot_message", "me_message")
+_FILE_FIELDS = ("id", "name", "mimetype", "size", "url_private", "url_private_download")
+
+
+@dataclass(frozen=True)
+class Action:
+    """A press of one of a card's controls."""
+
+    thread: ThreadId
+    card: str
+    verb: str
+    choice: int
+    user: str
+    ts: str
+    place: Place
+
+    @property
+    def metadata(self) -> str:
+        return json.dumps([str(self.thread), self.card, self.place.channel, self.place.thread_ts])
+
+
+def parse_message(raw: Json, me: Identity, *, shared: bool = False) -> Message | None:
+    """What someone other than the bot said, from an event or from a thread's history."""
+    if raw.get("subtype") not in _SPOKEN or raw.get("bot_id") == me.bot or raw.get("user") == me.user:
+        return None
+    from_bot = bool(raw.get("bot_id")) or raw.get("user") in (None, "USLACKBOT")
+    named = mentions(raw.get("text") or "")
+    direct = not from_bot and (me.user in named or raw.get("channel_type") == "im" or raw.get("type") == "app_mention")
+    text = message_text(raw)
+    too_long = len(text) > MAX_MESSAGE
+    return Message(
+        # A mention comes both as `app_mention` and as `message`, and an edit can turn a plain reply into one.
+        id=f"{'ask' if direct else 'say'}:{raw['ts']}",
+        ts=raw["ts"],
+        user="" if from_bot else raw["user"],
+        bot=_text(raw.get("username") or (raw.get("bot_profile") or {}).get("name") or raw.get("bot_id") or "slack")
+        if from_bot
+        else "",
+        text=cut(text, MAX_MESSAGE) if too_long else text,
+        files=[_file(file) for file in raw.get("files") or [] if file.get("id")],
+        direct=direct,
+        to_others=bool(named - {me.user}),
+        shared=shared,
+        too_long=too_long and not from_bot,
+    )
+
+
+def parse_event(event: Json, me: Identity, *, shared: bool) -> tuple[ThreadId, Message | Stop] | None:
+    """A `message` or `app_mention` that is addressed to the bot, or that is a reply in some thread."""
+    raw = event
+    if event.get("subtype") == "message_changed":  # only an edit that adds the mention is news
+        raw, before = event.get("message") or {}, event.get("previous_message") or {}
+        if me.user not in mentions(raw.get("text") or "") - mentions(before.get("text") or ""):
+            return None
+    if "ts" not in raw or not (message := parse_message(raw, me, shared=shared)):
+        return None
+    if not message.direct and not raw.get("thread_ts"):
+        return None
+    thread = ThreadId(me.team, event["channel"], raw.get("thread_ts") or raw["ts"])
+    if message.user and is_stop(raw.get("text") or ""):
+        place = place_of(thread, message.ts) if message.direct else None
+        return thread, Stop(id=f"stop:{message.ts}", ts=message.ts, user=message.user, place=place)
+    return thread, message
+
+
+def parse_alert(event: Json, me: Identity, config: Config, *, shared: bool) -> Trigger | None:
+    """A listed bot's message in a listed channel. A reply never is one, so bots cannot keep each other talking."""
+    bot = event.get("bot_id")
+    if (
+        not bot
+        or bot == me.bot
+        or event.get("subtype") not in _SPOKEN
+        or event.get("thread_ts", event["ts"]) != event["ts"]
+    ):
+        return None
+    for name, trigger in config.triggers.items():
+        if trigger.channel == event["channel"] and {bot, event.get("user"), event.get("app_id")} & set(trigger.bots):
+            text = message_text(event)
+            headline = text.partition("\n")[0][:1000]
+            if (not trigger.match or trigger.match.search(headline)) and not (
+                trigger.ignore and trigger.ignore.search(headline)
+            ):
+                ids = {"id": f"alert:{event['ts']}", "ts": event["ts"], "name": name}
+                alert = cut(text, MAX_ALERT_BYTES) or "(no text)"
+                return Trigger(**ids, prompt=trigger.prompt, owner=trigger.owner, alert=alert, shared=shared)
+    return None
+
+
+def parse_reaction(event: Json) -> Stop | None:
+    if event["reaction"].partition("::")[0] not in STOP_REACTIONS or event["item"].get("type") != "message":
+        return None
+    ts = event["event_ts"]
+    return Stop(id=f"stop:{ts}:{event['user']}", ts=ts, user=event["user"], target=event["item"]["ts"])
+
+
+def parse_action(body: Json) -> Action | None:
+    action = body["actions"][0]
+    verb, _, choice = action.get("action_id", "").partition(":")
+    fields = (action.get("value") or (action.get("selected_option") or {}).get("value") or "").split(" ")
+    if verb == "more":
+        verb = fields.pop(0)
+    if verb not in (*get_args(Verb), "stop", "reason") or len(fields) != 2 or fields[0].count(":") != 2:
+        return None
+    container = body.get("container") or {}
+    place = Place(
+        channel=container.get("channel_id") or body["channel"]["id"],
+        thread_ts=(body.get("message") or {}).get("thread_ts"),
+    )
+    position = int(choice) if choice.isdecimal() else 0
+    return Action(ThreadId.parse(fields[0]), fields[1], verb, position, body["user"]["id"], action["action_ts"], place)
+
+
+def action_input(action: Action) -> Click | Stop:
+    ids: Json = {
+        "id": f"click:{action.ts}:{action.user}",
+        "user": action.user,
+        "card": action.card,
+        "place": action.place,
+    }
+    if action.verb == "stop":
+        return Stop(**ids, ts=action.ts)
+    return Click(**ids, verb=action.verb, choice=action.choice)
+
+
+def parse_submission(body: Json) -> tuple[ThreadId, Click, dict[str, str]]:
+    """The thread, the click that a dialog amounts to, and the text of each field."""
+    view, user = body["view"], body["user"]["id"]
+    thread, card, channel, thread_ts = json.loads(view["private_metadata"])
+    texts = {key: _text(field[modals.FIELD].get("value") or "") for key, field in view["state"]["values"].items()}
+    click = Click(
+        id=f"dialog:{view['id']}:{user}",
+        user=user,
+        card=card,
+        verb="edit" if view["callback_id"] == "edit" else "deny",
+        place=Place(channel=channel, thread_ts=thread_ts),
+        reason=texts.get("reason", "").strip(),
+    )
+    return ThreadId.parse(thread), click, texts
+
+
+def edited_arguments(card: Card, texts: dict[str, str]) -> tuple[Json, dict[str, str]]:
+    """The arguments after an edit, and what is wrong, by field."""
+    arguments, errors = dict(card.arguments), {}
+    for block_id, (name, before) in modals.editable(card).items():
+        after = texts.get(block_id, before)
+        if after.strip() == before.strip():  # Slack trims a field, even one that was not touched
+            continue
+        try:
+            arguments[name] = after if isinstance(arguments[name], str) else json.loads(after)
+        except (ValueError, RecursionError):
+            errors[block_id] = 'Write this as JSON, such as 5, true, "text" or ["a", "b"].'
+    return arguments, errors
+
+
+def place_of(thread: ThreadId, ts: str) -> Place:
+    """Slack hides a private reply in a thread that has no replies yet."""
+    return Place(channel=thread.channel, thread_ts=None if ts == thread.ts else thread.ts)
+
+
+def _file(file: Json) -> Json:
+    return {
+        key: _text(value) if isinstance(value, str) else value for key, value in file.items() if key in _FILE_FIELDS
+    }
+
+
+def _text(value: str) -> str:
+    """JSON can carry half of a surrogate pair, which nothing after it can."""
+    return value.encode(errors="replace").decode()

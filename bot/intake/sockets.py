@@ -1,0 +1,50 @@
+"""Socket Mode. Two sockets are kept, because Slack closes one before its replacement is open."""
+
+import asyncio
+from contextlib import suppress
+
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.async_app import AsyncApp
+
+from bot import observe
+
+SOCKETS = 2
+PING_EVERY = 3  # seconds; the SDK calls a socket dead after four unanswered
+
+
+class Sockets:
+    def __init__(self, app: AsyncApp, app_token: str) -> None:
+        self._app, self._app_token = app, app_token
+        self.live = 0
+
+    async def keep(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(SOCKETS):
+                tasks.create_task(self._keep_one())
+
+    async def _keep_one(self) -> None:
+        """The SDK's own reconnection can retry a dead address for ever, so a socket that is down is built anew."""
+        pause = 0.0
+        while True:
+            handler = AsyncSocketModeHandler(self._app, self._app_token, ping_interval=PING_EVERY)
+            try:
+                async with asyncio.timeout(10):
+                    await handler.connect_async()  # type: ignore[no-untyped-call]
+                pause = 0
+                await self._watch(handler)
+            except Exception as error:
+                observe.logger.warning("socket failed", **observe.fault(error))
+                pause = min(2 * pause + 0.5, 15)
+            finally:
+                with suppress(Exception):
+                    async with asyncio.timeout(1):
+                        await handler.close_async()  # type: ignore[no-untyped-call]
+            await asyncio.sleep(pause)
+
+    async def _watch(self, handler: AsyncSocketModeHandler) -> None:
+        self.live += 1
+        try:
+            while await handler.client.is_connected():
+                await asyncio.sleep(0.25)
+        finally:
+            self.live -= 1

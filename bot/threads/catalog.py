@@ -1,0 +1,137 @@
+"""What is kept about all threads together: which to watch, which exist, who waits, and whose message is whose."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from pydantic import BaseModel, TypeAdapter
+
+from bot.database import SHARED, Database, Script
+from bot.threads.inputs import ThreadId
+from bot.threads.store import LEASE, Store
+
+RECENT_RUNS = 10
+_WATCHED, _THREADS, _WAITING = f"{SHARED}:watched", f"{SHARED}:threads", f"{SHARED}:waiting"
+
+_NOTE = Script("""
+local watched, waiting, recent, messages = unpack(KEYS)
+local thread, root, due, cards, began, keep, added = unpack(ARGV)
+redis.call('ZADD', watched, due, thread)
+if cards == '' then redis.call('HDEL', waiting, thread) else redis.call('HSET', waiting, thread, cards) end
+if began ~= '' then
+  redis.call('ZADD', recent, began, thread)
+  redis.call('ZREMRANGEBYRANK', recent, 0, -1 - keep)
+end
+for i = 8, #ARGV do
+  if i < 8 + added then redis.call('HSET', messages, ARGV[i], root) else redis.call('HDEL', messages, ARGV[i]) end
+end
+""")
+
+# A score that has moved since it was read means that an input came meanwhile, so the thread stays as it is.
+_LOOKED = Script("""
+local watched, threads = unpack(KEYS)
+for i = 1, #ARGV, 3 do
+  local thread, score, verdict = ARGV[i], ARGV[i + 1], ARGV[i + 2]
+  if verdict == 'parked' then redis.call('ZADD', threads, now / 1000, thread) end
+  if tonumber(redis.call('ZSCORE', watched, thread) or -1) == tonumber(score) then
+    if tonumber(verdict) then redis.call('ZADD', watched, verdict, thread) else redis.call('ZREM', watched, thread) end
+  end
+end
+""")
+
+
+class Waiting(BaseModel):
+    """An open card, as far as a list of them needs to know it."""
+
+    title: str
+    ts: str
+    approvers: list[str]
+    excluded: list[str]  # barred, or counted already
+    expires: float
+
+
+_CARDS = TypeAdapter(list[Waiting])
+
+
+class Catalog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def watch(self, thread: ThreadId, after: float = LEASE) -> None:
+        """Have the watchdog look at the thread, whatever becomes of this process."""
+        await self._database.call("ZADD", _WATCHED, time.time() + after, str(thread))
+
+    async def due(self, most: int) -> list[tuple[ThreadId, float]]:
+        found = await self._database.call(
+            "ZRANGEBYSCORE", _WATCHED, "-inf", time.time(), "WITHSCORES", "LIMIT", 0, most
+        )
+        return _scored(found)
+
+    async def looked(self, verdicts: Iterable[tuple[ThreadId, float, float | str]]) -> None:
+        """For each thread and the score that it was due at: when to look again, or `parked`, or `unknown`."""
+        flat = [value for thread, score, verdict in verdicts for value in (str(thread), score, verdict)]
+        await self._database.run(_LOOKED, [_WATCHED, _THREADS], *flat)
+
+    async def note(
+        self, thread: ThreadId, cards: list[Waiting], requester: str, added: Sequence[str], removed: Sequence[str]
+    ) -> None:
+        """Record a thread's open cards, who has just begun a run in it, and the messages of its live run."""
+        now = time.time()
+        await self._database.run(
+            _NOTE,
+            [_WATCHED, _WAITING, _recent(requester), _messages(thread.channel)],
+            *(str(thread), thread.ts, now + LEASE, _CARDS.dump_json(cards) if cards else ""),
+            *(now if requester else "", RECENT_RUNS, len(added), *added, *removed),
+        )
+
+    async def root_of(self, channel: str, ts: str) -> str | None:
+        """The thread of a live run's message."""
+        root: bytes | None = await self._database.call("HGET", _messages(channel), ts)
+        return root.decode() if root else None
+
+    async def threads(self, idle_since: float | None = None) -> list[tuple[ThreadId, float]]:
+        """Each thread and when it was last at work, oldest first: all of them, or those idle since that time."""
+        parked = await self._database.call(
+            "ZRANGEBYSCORE", _THREADS, "-inf", idle_since or "+inf", "WITHSCORES", patience=60
+        )
+        watched = {
+            thread: time.time()
+            for thread, _ in _scored(await self._database.call("ZRANGE", _WATCHED, 0, -1, "WITHSCORES"))
+        }
+        idle = [(thread, at) for thread, at in _scored(parked) if thread not in watched]
+        return idle if idle_since else [*idle, *watched.items()]
+
+    async def waiting(self) -> dict[ThreadId, list[Waiting]]:
+        found = await self._database.call("HGETALL", _WAITING, patience=60)
+        return {ThreadId.parse(thread.decode()): _CARDS.validate_json(cards) for thread, cards in found.items()}
+
+    async def recent(self, requester: str) -> list[tuple[ThreadId, float]]:
+        """The threads in which this user or group last began runs, newest first."""
+        return _scored(await self._database.call("ZREVRANGE", _recent(requester), 0, -1, "WITHSCORES"))
+
+    async def forget(self, store: Store, thread: ThreadId, requesters: Iterable[str], marks: Sequence[str]) -> bool:
+        """Remove every trace of a thread, unless a worker has it."""
+        if not await store.forget(thread):
+            return False
+        await self.note(thread, [], "", [], marks)
+        for key in (*map(_recent, requesters), _WATCHED, _THREADS):
+            await self._database.call("ZREM", key, str(thread))
+        await self._database.docket.cancel(timer_key(thread))
+        return True
+
+
+def timer_key(thread: ThreadId) -> str:
+    return f"timer:{thread}"
+
+
+def _recent(requester: str) -> str:
+    return f"{SHARED}:recent:{requester}"
+
+
+def _messages(channel: str) -> str:
+    return f"{SHARED}:messages:{channel}"
+
+
+def _scored(found: list[bytes] | list[tuple[bytes, float]]) -> list[tuple[ThreadId, float]]:
+    """Members and scores come in pairs under RESP3, and in turn under RESP2."""
+    flat = [value for item in found for value in ([item] if isinstance(item, bytes) else item)]
+    return [(ThreadId.parse(bytes(m).decode()), float(s)) for m, s in zip(flat[::2], flat[1::2], strict=True)]  # type: ignore[arg-type]

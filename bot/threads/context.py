@@ -1,0 +1,113 @@
+"""Makes messages fit for a model: with names and times, their files read, and what the thread said before them."""
+
+import asyncio
+import re
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from bot.delivery.slack import RefusedError, Slack, SlackError
+from bot.intake.parse import parse_message
+from bot.threads import files
+from bot.threads.events import SlackMsg
+from bot.threads.inputs import Message, ThreadId
+from bot.threads.people import People
+from bot.threads.policy import Said
+from bot.threads.state import ThreadState
+from pipelines import history
+from pipelines.tools import Json
+
+MOST_FILES = 10  # for one message and all that is fetched with it, newest first
+MOST_FILE_BYTES = 12_000_000  # likewise, once read: a request may hold 32 MB
+MOST_NAMES = 20  # looked up for one message
+_MENTION = re.compile(r"<@(\w+)>")
+
+
+class Reader:
+    """Reads one input."""
+
+    def __init__(self, slack: Slack, people: People, thread: ThreadId, timezone: str) -> None:
+        self._slack, self._people, self._thread, self._zone = slack, people, thread, ZoneInfo(timezone)
+        self._files, self._bytes = MOST_FILES, MOST_FILE_BYTES
+        self.unreadable: list[tuple[str, str]] = []  # name and reason
+
+    def time(self, ts: str) -> str:
+        return datetime.fromtimestamp(float(ts), self._zone).strftime("%a %Y-%m-%d %H:%M:%S %Z")
+
+    async def read(self, state: ThreadState, message: Message, *, asks: bool) -> Said:
+        """`asks` is whether the message may start or steer a run."""
+        if not asks and not state.messages:  # it will not be logged, so nothing is fetched for it
+            return Said(message, SlackMsg(name="", content=""))
+        message = message.model_copy(update={"text": await self._named(message.text)})
+        msg = await self._msg(message)
+        if not asks or state.live:
+            return Said(message, msg)
+        unseen = await self._unseen(state, message.ts)
+        if unseen is None:
+            return Said(message, msg)
+        await asyncio.gather(*map(self._people.name, {other.user for other in unseen if other.user}))
+        earlier = []
+        for other in reversed(unseen):
+            other.text = await self._named(other.text)
+            earlier.append((await self._msg(other)).model_copy(update={"role": "context"}))
+        return Said(message, msg, earlier[::-1])
+
+    async def _unseen(self, state: ThreadState, before: str) -> list[Message] | None:
+        if before == self._thread.ts:
+            return []
+        try:
+            # A known thread's replies come as events, so there this only fills gaps and is not worth waiting for.
+            found = await self._slack.pages(
+                "conversations.replies",
+                "messages",
+                0 if state.caught_up else 90,
+                channel=self._thread.channel,
+                ts=self._thread.ts,
+                oldest=state.caught_up or None,
+            )
+        except SlackError as error:
+            if not state.caught_up:
+                self.unreadable.append(("the thread so far", f"Slack answered {error}"))
+            return None
+        fresh = {raw["ts"]: raw for raw in found if raw["ts"] not in state.seen and float(raw["ts"]) < float(before)}
+        return [message for raw in fresh.values() if (message := parse_message(raw, self._slack.me))]
+
+    async def _named(self, text: str) -> str:
+        text = text.replace(f"<@{self._slack.me.user}>", "").strip() if "<@" in text else text
+        users = list(dict.fromkeys(_MENTION.findall(text)))[:MOST_NAMES]
+        names = {user: await self._people.name(user) for user in users}
+        return _MENTION.sub(lambda found: f"@{names.get(found[1], found[1])}", text) if users else text
+
+    async def _msg(self, message: Message) -> SlackMsg:
+        name = f"{await self._people.name(message.user)} ({message.user})" if message.user else f"{message.bot} (bot)"
+        content: str | list[Json] = message.text or "(no text)"
+        if message.files:
+            content = [history.text(message.text), *[b for file in message.files for b in await self._file(file)]]
+        return SlackMsg(name=name, content=content, time=self.time(message.ts), ts=message.ts, user=message.user)
+
+    async def _file(self, file: Json) -> list[Json]:
+        try:
+            if self._files <= 0:
+                raise files.UnreadableError(f"only the newest {MOST_FILES} files are read")
+            self._files -= 1
+            if not file.get("url_private"):  # as in a shared channel
+                file = (await self._slack.insist("files.info", 10, file=file["id"]))["file"]
+            return await self._download(file)
+        except (files.UnreadableError, SlackError) as error:
+            name = file.get("name") or file["id"]
+            reason = (
+                str(error) if " " in str(error) or not isinstance(error, RefusedError) else f"Slack answered {error}"
+            )
+            self.unreadable.append((name, reason))
+            return [history.text(f"[The file {name} could not be read: {reason}]")]
+
+    async def _download(self, file: Json) -> list[Json]:
+        if (file.get("size") or 0) > files.MAX_BYTES:
+            raise files.UnreadableError(f"it is over {files.MAX_BYTES // 1_000_000} MB")
+        url = file.get("url_private_download") or file.get("url_private") or ""
+        content = await self._slack.download(url, files.MAX_BYTES)
+        blocks = await asyncio.to_thread(files.read, file.get("name") or "file", file.get("mimetype") or "", content)
+        size = sum(len(block.get("text") or block["source"]["data"]) for block in blocks)
+        if size > self._bytes:
+            raise files.UnreadableError("the files shared with it already fill a request")
+        self._bytes -= size
+        return blocks

@@ -1,0 +1,249 @@
+"""What follows from what someone did. `decide` and `tend` are pure: they return events, and the worker logs them."""
+
+from dataclasses import dataclass, field
+
+from bot.config.schema import EVERYONE
+from bot.threads import events as t
+from bot.threads import rights
+from bot.threads.entries import Card
+from bot.threads.inputs import MAX_MESSAGE, Click, Message, Stop, Trigger
+from bot.threads.rights import Facts, Person
+from bot.threads.state import ThreadState, requests
+from bot.views.blocks import mention, mentions
+from bot.views.text import escape
+from pipelines import events as e
+from pipelines.records import signature
+from pipelines.tools import ToolError
+
+NOT_AN_ASKER = "You are not among the people who may ask me here."
+SHARED = "I do not work in this channel, because it is shared with another organisation."
+NOTHING_TO_STOP = "Nothing is running in this thread."
+
+
+@dataclass
+class Outcome:
+    events: list[e.Event] = field(default_factory=list)
+    private: str = ""  # mrkdwn, for the person who acted
+
+
+@dataclass(frozen=True)
+class Said:
+    """A message, with its files read and the thread's unseen messages fetched."""
+
+    message: Message
+    msg: t.SlackMsg
+    earlier: list[t.SlackMsg] | None = None  # None if they were not fetched
+
+
+def decide(state: ThreadState, facts: Facts, person: Person, act: Said | Click | Stop) -> Outcome:
+    match act:
+        case Said():
+            return _said(state, facts, person, act)
+        case Stop():
+            return _stop(state, facts, person, act)
+    if not (card := state.cards.get(act.card)) or not card.terms:
+        return Outcome(private="That card is already settled, so your click changed nothing.")
+    return _click(state, facts, person, act, card, card.terms)
+
+
+def is_addressed(state: ThreadState, facts: Facts, message: Message) -> bool:
+    follow = facts.config.channel(facts.channel).follow
+    alone = state.speakers == {message.user} and message.user in state.askers
+    follows = not message.to_others and (follow == "all" or (follow == "auto" and alone))
+    return bool(message.user) and (message.direct or follows)
+
+
+def refusal(state: ThreadState, facts: Facts, person: Person, message: Message) -> str:
+    """Why an addressed message may not start or steer a run."""
+    if message.shared and not facts.config.channel(facts.channel).external:
+        return SHARED
+    if not rights.may_ask(state, facts, person):
+        return NOT_AN_ASKER
+    if message.too_long:
+        return f"That message is over {MAX_MESSAGE:,} characters. Please attach it as a file."
+    return ""
+
+
+def trigger(state: ThreadState, facts: Facts, maker: Person | None, fired: Trigger, time: str) -> list[e.Event]:
+    """An alert's text is data. The request is the trigger's prompt, and only a thread's first alert makes one."""
+    if fired.shared and not facts.config.channel(facts.channel).external:
+        return []
+    if maker and not rights.may_ask(state, facts, maker):
+        return [t.Noticed(text=f"This schedule did not run, because {mention(maker.id)} may no longer ask me here.")]
+    events: list[e.Event] = []
+    if fired.alert:
+        alert = t.SlackMsg(name=f"alert from {fired.name}", content=fired.alert, role="update", time=time, ts=fired.ts)
+        events.append(t.Heard(msg=alert, alert=True))
+    if fired.alert and state.alerts:
+        return events
+    ask = t.SlackMsg(name=fired.name, content=fired.prompt, time=time, ts=fired.ts, user=fired.maker)
+    ask.owner = "" if maker else fired.owner
+    notice = [t.Noticed(text=f"Looking into this for {mention(fired.owner)}.")] if fired.alert else []
+    return [*events, *notice, t.Heard(msg=ask)]
+
+
+def tend(state: ThreadState, facts: Facts) -> list[e.Event]:
+    """Bring open cards up to date with the policy as it stands, their votes and the clock."""
+    events: list[e.Event] = []
+    for card in state.cards.values():
+        policy = rights.policy_for(card, facts, card.arguments)
+        terms = rights.terms_for(state, facts, card, policy)
+        if terms != card.terms:
+            events.append(t.TermsSet(card=card.key, terms=terms))
+        if facts.now >= terms.expires:
+            events += _expire(card)
+            if card.kind == "limit":
+                break  # that stops the run, and with it the other cards
+        elif len(votes := rights.valid_votes(card, terms, facts)) >= terms.quorum:
+            events += _approve(card, votes)
+        elif terms.remind and facts.now >= terms.remind and not card.reminded:
+            places = _places(policy.notify or ["dm"], card, terms, facts)
+            events.append(t.Copied(card=card.key, places=places, reminder=True))
+            events.append(t.Noticed(text=f"Still waiting for {mentions(terms.approvers)} to decide."))
+        elif policy.notify and not card.copied:
+            events.append(t.Copied(card=card.key, places=_places(policy.notify, card, terms, facts)))
+    return events
+
+
+def next_deadline(state: ThreadState) -> float | None:
+    """When `tend` will next have something to do by the clock alone."""
+    cards = [(card, card.terms) for card in state.cards.values() if card.terms]
+    reminders = [terms.remind for card, terms in cards if terms.remind and not card.reminded]
+    return min([terms.expires for _, terms in cards] + reminders, default=None)
+
+
+def _said(state: ThreadState, facts: Facts, person: Person, said: Said) -> Outcome:
+    message, msg = said.message, said.msg
+    addressed = person.human and is_addressed(state, facts, message)
+    refused = refusal(state, facts, person, message) if addressed else ""
+    events: list[e.Event] = []
+    answered = False
+    if addressed and refused in ("", NOT_AN_ASKER):
+        for card in state.cards.values():
+            if card.kind == "approval" and rights.may_deny(card, facts, person):
+                events += _refuse(card, "withdrawn", [person.id], f"{person.name} wrote: {message.text}")
+            elif card.kind == "question" and not answered and rights.is_requester(card.run, facts, person):
+                events += _answer(card, person, message.text or "(see the file in their message)")
+                answered = True
+    if events and (refused or (answered and not message.files)):
+        return Outcome([t.Used(ts=msg.ts, user=person.id), *events])
+    if addressed and not refused:
+        earlier = [t.Heard(msg=other) for other in said.earlier or []]
+        return Outcome([*earlier, t.Heard(msg=msg, caught_up=said.earlier is not None), *events])
+    if state.messages and msg.ts not in state.seen and not message.too_long:
+        events = [t.Heard(msg=msg.model_copy(update={"role": "context"}))]
+    return Outcome(events, refused if message.direct or message.too_long else "")
+
+
+def _stop(state: ThreadState, facts: Facts, person: Person, stop: Stop) -> Outcome:
+    if not rights.may_ask(state, facts, person):
+        return Outcome(private="Only people who may ask me here may stop a run." if person.human else "")
+    run = state.live
+    began = float(requests(run)[0].ts) if run else 0
+    if not run or float(stop.ts) < began or (stop.target and float(stop.target) < began):
+        return Outcome(private=NOTHING_TO_STOP)
+    if stop.card and stop.card not in state.run_cards:
+        return Outcome(private="That card's run has already ended.")
+    return Outcome([e.UserInterruptEvent(by=person.id)])
+
+
+def _click(state: ThreadState, facts: Facts, person: Person, click: Click, card: Card, terms: t.Terms) -> Outcome:
+    by = [person.id]
+    if (card.kind, click.verb) == ("approval", "deny") and rights.may_deny(card, facts, person):
+        reason = f"{person.name} said: {click.reason}" if click.reason else f"{person.name} gave no reason."
+        return Outcome(_refuse(card, "denied", by, reason, click.reason))
+    if not rights.may_approve(terms, facts, person):
+        if facts.covers(terms.approvers, person):
+            return Outcome(private="You took part in asking for this, so someone else must decide it.")
+        return Outcome(private=f"Only {mentions(terms.approvers)} may decide this.")
+    match card.kind, click.verb:
+        case ("approval", "approve") | ("outcome", "again") if card.warning != "running":
+            if person.id in card.votes:
+                return Outcome(private=f"Your approval is already counted. This needs {terms.quorum}.")
+            return Outcome([t.Voted(card=card.key, user=person.id)])
+        case "approval", "edit":
+            return _edit(state, facts, person, click, card)
+        case "outcome", "happened" | "skip":
+            return Outcome(_resolve(card, "happened" if click.verb == "happened" else "skipped", by))
+        case "question", "answer" if click.choice < len(card.arguments["choices"]):
+            return Outcome(_answer(card, person, card.arguments["choices"][click.choice]))
+        case "limit", "continue":
+            return Outcome(
+                [t.Settled(card=card.key, decision="continued", by=by), e.ContinueEvent(reply_id=card.reply_id)]
+            )
+    return Outcome(private="That is not one of this card's choices.")
+
+
+def _edit(state: ThreadState, facts: Facts, person: Person, click: Click, card: Card) -> Outcome:
+    """The edited call gets a new card, so that no vote or click on the old one can count for it."""
+    assert card.call
+    if not (tool := facts.tool(card.call.name)):
+        return Outcome(private="That tool is unavailable now, so the edit cannot be checked.")
+    try:
+        arguments = tool.check(click.arguments)
+    except ToolError as error:
+        return Outcome(private=f"Your edit was not applied. {escape(str(error))}")
+    if signature(tool.name, arguments) == card.call.signature:
+        return Outcome([] if person.id in card.votes else [t.Voted(card=card.key, user=person.id)])
+    if (ruling := rights.review(state, facts, card.call, tool, arguments)).approval == "deny":
+        return Outcome(private=f"Your edit was not applied. {escape(ruling.reason)}")
+    terms = rights.terms_for(state, facts, card, rights.policy_for(card, facts, arguments), editor=person.id)
+    if terms.too_few:
+        return Outcome(private="Your edit was not applied: too few people would be left who may approve it.")
+    edited = e.ToolCall(id=card.call.id, name=tool.name, input=arguments)
+    return Outcome(
+        [
+            t.Settled(card=card.key, decision="edited", by=[person.id]),
+            e.RequireUserConfirmEvent(reply_id=card.reply_id, tool_calls=[edited], definition=tool.definition),
+            t.Edited(reply_id=card.reply_id, call_id=card.call.id, user=person.id),
+        ]
+    )
+
+
+def _approve(card: Card, votes: list[str]) -> list[e.Event]:
+    if card.kind == "outcome":
+        return _resolve(card, "again", votes)
+    result = e.ConfirmResult(confirmed=True, tool_call=_shown(card))
+    settled = t.Settled(card=card.key, decision="approved", by=votes)
+    return [settled, e.UserConfirmResultEvent(reply_id=card.reply_id, confirm_results=[result])]
+
+
+def _refuse(card: Card, how: e.Refusal, by: list[str], reason: str, note: str = "") -> list[e.Event]:
+    result = e.ConfirmResult(confirmed=False, tool_call=_shown(card), refusal=how, reason=reason)
+    settled = t.Settled(card=card.key, decision=how, by=by, note=note)
+    return [settled, e.UserConfirmResultEvent(reply_id=card.reply_id, confirm_results=[result])]
+
+
+def _resolve(card: Card, decision: t.Decision, by: list[str]) -> list[e.Event]:
+    outcome = decision if decision in ("happened", "again") else "skip"
+    settled = t.Settled(card=card.key, decision=decision, by=by)
+    return [settled, e.OutcomeEvent(reply_id=card.reply_id, call_id=_shown(card).id, outcome=outcome)]
+
+
+def _answer(card: Card, person: Person | None, text: str) -> list[e.Event]:
+    result = e.ExternalResult(call_id=_shown(card).id, content=text, status="ok" if person else "expired")
+    settled = t.Settled(card=card.key, decision="expired")
+    if person:
+        settled = t.Settled(card=card.key, decision="answered", by=[person.id], note=text[:300])
+    return [settled, e.ExternalExecutionResultEvent(reply_id=card.reply_id, execution_results=[result])]
+
+
+def _expire(card: Card) -> list[e.Event]:
+    match card.kind:
+        case "approval":
+            return _refuse(card, "expired", [], "Nobody decided in time.")
+        case "outcome":
+            return _resolve(card, "expired", [])
+        case "question":
+            return _answer(card, None, "The question expired: nobody answered in time.")
+    return [t.Settled(card=card.key, decision="expired"), e.UserInterruptEvent()]
+
+
+def _places(notify: list[str], card: Card, terms: t.Terms, facts: Facts) -> list[str]:
+    people = facts.members(terms.approvers) - {*terms.barred, *card.votes, EVERYONE} if "dm" in notify else set()
+    return [place for place in notify if place not in ("dm", facts.channel)] + sorted(people)
+
+
+def _shown(card: Card) -> e.ToolCall:
+    assert card.call
+    return e.ToolCall(id=card.call.id, name=card.call.name, input=card.arguments)

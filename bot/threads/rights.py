@@ -1,0 +1,160 @@
+"""Who may ask, what needs approval and whose: pure functions of the config, the state and facts from Slack."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from bot.config.schema import EVERYONE, ApprovalTable, Config, Rule
+from bot.threads.entries import Card
+from bot.threads.events import Terms
+from bot.threads.state import ThreadState, requester, requests
+from pipelines.host import Ruling
+from pipelines.records import Call, Run
+from pipelines.tools import Json, Tool
+
+_BY_DEFAULT = ApprovalTable()
+# JSON Schema lets a value of any other type pass these, so that "99999" would be under every maximum.
+_TYPE_OF_KEYWORD = {
+    **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"], "number"),
+    **dict.fromkeys(["pattern", "minLength", "maxLength"], "string"),
+    **dict.fromkeys(["items", "contains", "minItems", "maxItems"], "array"),
+    **dict.fromkeys(["properties", "required", "minProperties", "maxProperties"], "object"),
+}
+
+
+@dataclass(frozen=True)
+class Person:
+    id: str
+    name: str
+    human: bool = True
+    insider: bool = True  # an active account of this workspace or its organisation
+    guest: bool = False
+
+
+@dataclass(frozen=True)
+class Facts:
+    config: Config
+    channel: str
+    groups: Mapping[str, frozenset[str]]
+    tool: Callable[[str], Tool | None]
+    now: float
+
+    def members(self, named: Iterable[str]) -> set[str]:
+        return {user for name in named for user in self.groups.get(name, (name,)) if not is_group(user)}
+
+    def covers(self, named: Iterable[str], person: Person) -> bool:
+        """A guest counts only where they or their group are named. A bot or an outsider never does."""
+        members = self.members(named)
+        return person.human and person.insider and (person.id in members or (EVERYONE in members and not person.guest))
+
+
+def is_group(name: str) -> bool:
+    return name.startswith("S")
+
+
+def may_ask(state: ThreadState, facts: Facts, person: Person) -> bool:
+    narrowed = facts.config.channel(facts.channel).askers
+    listed = facts.covers(facts.config.askers, person) and (narrowed is None or facts.covers(narrowed, person))
+    return listed or facts.covers([state.owner], person)
+
+
+def is_requester(run: Run, facts: Facts, person: Person) -> bool:
+    return facts.covers([requester(run)], person)
+
+
+def may_approve(terms: Terms, facts: Facts, person: Person) -> bool:
+    return facts.covers(terms.approvers, person) and person.id not in terms.barred
+
+
+def may_deny(card: Card, facts: Facts, person: Person) -> bool:
+    return is_requester(card.run, facts, person) or bool(card.terms and facts.covers(card.terms.approvers, person))
+
+
+def review(state: ThreadState, facts: Facts, call: Call, tool: Tool, arguments: Json) -> Ruling:
+    assert state.run
+    if (askers := facts.config.tool(tool.name).askers) is not None and EVERYONE not in askers:
+        # Everyone who steered the run counts, or they could borrow the requester's rights.
+        steering = {msg.user or msg.owner for msg in requests(state.run)}
+        if not facts.members(steering - set(askers)) <= facts.members(askers):
+            return Ruling("deny", f"Someone who asked for this may not use {tool.name}.")
+    match approval_for(state.run, facts, call, arguments):
+        case "auto":
+            return Ruling("auto")
+        case "deny":
+            return Ruling("deny", f"The configuration forbids this call to {tool.name}.")
+    return Ruling("ask")
+
+
+def approval_for(run: Run, facts: Facts, call: Call, arguments: Json) -> str:
+    """`auto`, `ask`, `deny` or a policy's name."""
+    tool = facts.tool(call.name) or facts.tool(call.asked_for)
+    settings = facts.config.tool(tool.name if tool else call.name)
+    for rule in settings.rules:
+        if _matches(rule, arguments) and not (rule.max_per_run and _uses(rule, run, call) >= rule.max_per_run):
+            return rule.approval
+    return settings.approval or (tool.default_approval if tool else "ask")
+
+
+def policy_for(card: Card, facts: Facts, arguments: Json) -> ApprovalTable:
+    if card.call is None or card.kind == "question":
+        return _BY_DEFAULT
+    approval = approval_for(card.run, facts, card.call, arguments)
+    if approval == "auto" and card.editor:
+        return ApprovalTable(approvers=[card.editor])
+    return facts.config.approvals.get(approval, _BY_DEFAULT)
+
+
+def terms_for(state: ThreadState, facts: Facts, card: Card, policy: ApprovalTable, editor: str = "") -> Terms:
+    """The terms of a card under the policy as it stands."""
+    approvers = policy.approvers or [requester(card.run)]
+    writers = {msg.user for msg in requests(card.run)} | state.writers | {editor}
+    barred = set() if policy.allow_requester else writers - {""}
+    return Terms(
+        approvers=approvers,
+        quorum=policy.quorum,
+        barred=sorted(barred),
+        expires=card.at + policy.expires,
+        remind=card.at + policy.remind if policy.remind else 0,
+        too_few=EVERYONE not in approvers and len(facts.members(approvers) - barred) < policy.quorum,
+    )
+
+
+def valid_votes(card: Card, terms: Terms, facts: Facts) -> list[str]:
+    members = facts.members(terms.approvers)
+    return [user for user in card.votes if (user in members or EVERYONE in members) and user not in terms.barred]
+
+
+def stands(state: ThreadState, facts: Facts, call: Call) -> bool:
+    """Whether the votes that a call was given suffice now."""
+    card = state.card_of.get(call)
+    if card is None or card.decision not in ("approved", "again"):
+        return False
+    terms = terms_for(state, facts, card, policy_for(card, facts, card.arguments))
+    return len(valid_votes(card, terms, facts)) >= terms.quorum
+
+
+def _uses(rule: Rule, run: Run, call: Call) -> int:
+    """How many other calls have a claim on the rule: those that began, and earlier ones that still may.
+
+    A call is reviewed again as it starts, so of two that race for the last use, the second is asked about.
+    """
+    position = run.calls.index(call)
+    return sum(
+        other.asked_for == call.asked_for
+        and other is not call
+        and bool(other.starts or (at < position and not other.status))
+        and _matches(rule, other.arguments)
+        for at, other in enumerate(run.calls)
+    )
+
+
+def _matches(rule: Rule, arguments: Json) -> bool:
+    from jsonschema import Draft202012Validator
+
+    for name, schema in rule.when.items():
+        types = sorted({_TYPE_OF_KEYWORD[keyword] for keyword in schema if keyword in _TYPE_OF_KEYWORD})
+        implied = {"type": types} if types else {}
+        if name not in arguments or not Draft202012Validator(implied | schema).is_valid(arguments[name]):
+            return False
+        if rule.approval == "auto" and "pattern" in schema and str(arguments[name]).endswith("\n"):
+            return False  # Python's `$` would let it through
+    return True

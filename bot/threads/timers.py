@@ -1,0 +1,76 @@
+"""Docket's part: the watchdog, cards' timers and retention. Tasks are short, and their names are stored."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from docket import Perpetual, Retry, Worker
+
+from bot import observe
+from bot.services import Services
+from bot.threads.cache import catch_up
+from bot.threads.catalog import Catalog
+from bot.threads.inputs import ThreadId
+from bot.threads.store import Store
+from bot.threads.workers import Workers
+from pipelines.log import UnknownFormatError
+
+_SECOND = timedelta(seconds=1)
+
+
+def register(services: Services, workers: Workers) -> None:
+    retention = services.config.retention
+
+    async def watchdog(_: Perpetual = Perpetual(every=_SECOND, automatic=True)) -> None:  # noqa: B008
+        async with asyncio.timeout(3):
+            await workers.sweep()
+
+    async def wake(thread: str, _: Retry = Retry(attempts=None, delay=_SECOND)) -> None:  # noqa: B008
+        await workers.wake(ThreadId.parse(thread))
+
+    async def retire(again: Perpetual = Perpetual(every=60 * _SECOND, automatic=True)) -> None:  # noqa: B008
+        if not retention:
+            return
+        again.after(min(retention / 2, 60) * _SECOND)
+        began = time.monotonic()
+        for thread, _ in await services.catalog.threads(idle_since=time.time() - retention):
+            if time.monotonic() - began > 1:
+                again.after(_SECOND)
+                return
+            try:
+                await forget(services.store, services.catalog, thread, unless_live=True)
+            except UnknownFormatError:
+                continue
+
+    tasks: list[Callable[..., Any]] = [watchdog, wake, retire]
+    for task in tasks:
+        services.database.docket.register(task)
+
+
+async def forget(store: Store, catalog: Catalog, thread: ThreadId, *, unless_live: bool = False) -> bool:
+    """Remove every key of a thread. False if it is at work."""
+    state = (await catch_up(store, thread)).state
+    if unless_live and state.live and not await store.is_set_aside(thread):
+        return False
+    return await catalog.forget(store, thread, {*state.askers, state.owner}, state.marks)
+
+
+async def keep_time(services: Services) -> None:
+    """Run Docket's worker, and start it again if it ever fails."""
+    while True:
+        try:
+            async with Worker(
+                services.database.docket,
+                name=services.replica,
+                redelivery_timeout=3 * _SECOND,
+                reconnection_delay=_SECOND,
+                minimum_check_interval=_SECOND,
+            ) as worker:
+                await worker.run_forever()
+        except Exception as error:
+            observe.logger.warning("timers failed", **observe.fault(error))
+        if (task := asyncio.current_task()) and task.cancelling():
+            return
+        await asyncio.sleep(1)

@@ -1,0 +1,271 @@
+"""One thread, for as long as this process holds its lease: the driver, and the chores that run beside it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from bot import observe
+from bot.database import OUTAGE
+from bot.delivery.desk import Chore, Desk
+from bot.delivery.sender import CopySender, ProgressSender, Sender, ThreadSender
+from bot.delivery.slack import TIMEOUT, SlackError
+from bot.delivery.stream import Stream
+from bot.delivery.updates import Redrawer, Status, StreamClearer
+from bot.services import Services
+from bot.threads.cache import Folded, catch_up
+from bot.threads.host import ThreadHost
+from bot.threads.inbox import Inbox
+from bot.threads.inputs import Input, ThreadId
+from bot.threads.journal import Journal, LeaseLostError
+from bot.threads.listing import Listing
+from bot.threads.store import LEASE, Leaving, Receipt
+from pipelines.driver import Driver
+from pipelines.log import UnknownFormatError
+
+RENEW_EVERY = LEASE / 4
+WRITE_GRACE = 25  # seconds that a write gets on shutdown
+MOST_STRIKES = 4
+SET_ASIDE = (
+    "I have set this thread aside, because working on it crashed me several times. Nothing more will run here. "
+    "Please check any action that was under way, and start a new thread."
+)
+
+
+class Worker:
+    def __init__(
+        self,
+        services: Services,
+        thread: ThreadId,
+        lease: Receipt,
+        suspects: asyncio.Lock,
+        forward: Callable[[ThreadId, Input, float], None],
+    ) -> None:
+        self.services, self.thread, self.id = services, thread, lease.holder
+        self._lease, self._suspects, self._forward = lease, suspects, forward
+        self._folded = services.cache.take(thread)
+        self.state = self._folded.state
+        self.journal = Journal(services.store, thread, lease, self.offer)
+        self.inbox = Inbox(self)
+        self.opened = False
+        self.active = True  # until it begins to give up
+        self._chores: list[Chore] = []
+        self._busy: dict[object, asyncio.Task[None]] = {}
+        self._wake = asyncio.Event()
+        self._failure: BaseException | None = None
+        self._unsaved = False
+        self._leave_at: float | None = None
+        self._leaving = False
+
+    async def run(self) -> None:
+        """Work until the thread is parked or handed over. Only an `UnknownFormatError` comes out of here."""
+        try:
+            self.offer(self._lease.inbox)
+            self.launch(self._open())
+            await self._work()
+        except LeaseLostError:
+            observe.logger.warning("lease lost", thread=str(self.thread))
+            await self._give_up(None)
+        except UnknownFormatError:
+            self.journal.strikes = self._lease.strikes
+            await self._give_up("hand_over")
+            raise
+        except Exception as error:
+            observe.logger.error("worker failed", thread=str(self.thread), **observe.fault(error))
+            await self._give_up("crash")
+        finally:
+            self.active = False
+            for task in self._busy.values():
+                task.cancel()
+
+    def offer(self, entries: list[bytes]) -> None:
+        try:
+            self.inbox.offer(entries)
+        except UnknownFormatError as error:
+            self._failure = error
+        self.poke()
+
+    def poke(self) -> None:
+        self._wake.set()
+
+    def fetch(self) -> None:
+        """Another replica has put something in the inbox, which any update brings back."""
+        self._unsaved = True
+        self.poke()
+
+    def made_progress(self) -> None:
+        self.journal.strikes = 0
+        self._unsaved = True
+
+    def forward(self, entry: Input, after: float = 0) -> None:
+        """Send something through the inbox, to whichever worker has the thread by then."""
+        self._forward(self.thread, entry, after)
+
+    def launch(self, work: Coroutine[Any, Any, None], key: object = None) -> None:
+        task = asyncio.create_task(work)
+        self._busy[key or task] = task
+        task.add_done_callback(lambda _: self._ended(key or task))
+
+    def hand_over(self) -> None:
+        """Start nothing new, let writes finish, and leave the thread to another replica."""
+
+        async def drain() -> None:
+            if self.opened:
+                await self.driver.drain(WRITE_GRACE)
+            self._leave_at = time.time() + 0.5  # what is left to post may as well go from here
+
+        self._leaving = True
+        if self.opened:
+            self.driver.halt()
+        self.launch(drain())
+
+    async def recall_notes(self) -> None:
+        """Give the agents the channel's notes."""
+
+    async def _open(self) -> None:
+        lease, crashed = self._lease, self._lease.predecessor not in ("", "-")
+        if crashed and not await self._survive():
+            return
+        while (self._folded.length, self._folded.last) != (lease.length, lease.last):
+            with suppress(*OUTAGE):
+                self._folded = await catch_up(self.services.store, self.thread, self._folded)
+                break
+            await asyncio.sleep(0.25)
+        if self._folded.length != lease.length:
+            raise LeaseLostError
+        self.state = state = self._folded.state
+        if crashed and lease.predecessor != "!" and not lease.inbox and not self._runs_a_tool():
+            self.journal.strikes = 0  # waiting for a model crashes nobody
+        await self.inbox.load_groups()
+
+        config, crew = self.services.config, self.services.crew
+        self.host = ThreadHost(self)
+        self.driver = Driver(
+            crew.participants[config.channel(self.thread.channel).entry or config.entry], state, self.host
+        )
+        if state.live:
+            await self.recall_notes()
+        desk = Desk(self.thread, state, self.driver, self.services.slack, self.services.quota, self.journal.flush)
+        self.stream, known = Stream(desk), not lease.predecessor
+        self._listing = Listing(self.services, self.thread, state, known=known)
+        self._chores = [
+            self.inbox,
+            Status(desk, known=known),
+            ThreadSender(desk, self.stream),
+            CopySender(desk),
+            ProgressSender(desk),
+            Redrawer(desk, progress=False),
+            Redrawer(desk, progress=True),
+            StreamClearer(desk, self.stream),
+            self._listing,
+        ]
+        self.opened, self.driver.halted = True, self._leaving
+        self.driver.advance()
+
+    async def _survive(self) -> bool:
+        """Count a crash against the thread before touching it. Suspects go one by one, so that blame is fair."""
+        observe.TAKEOVERS.inc()
+        if self.journal.strikes >= MOST_STRIKES:
+            await self._set_aside()
+            return False
+        if self.journal.strikes >= 2:
+            await self._suspects.acquire()
+            asyncio.get_running_loop().call_later(1.5, self._suspects.release)
+        self.journal.strikes += 1
+        await self.journal.flush()
+        return True
+
+    async def _set_aside(self) -> None:
+        observe.logger.error("thread set aside", thread=str(self.thread))
+        with suppress(*OUTAGE):
+            await self.services.catalog.note(self.thread, [], "", [], [])
+        with suppress(SlackError):
+            await self.services.slack.announce(self.thread.channel, "aside", SET_ASIDE, self.thread.ts)
+        await self.journal.flush("set_aside")
+
+    def _runs_a_tool(self) -> bool:
+        calls = (call for reply in self.state.replies.values() for call in reply.batch.values())
+        return any(call.stage == "running" and call.starts for call in calls)
+
+    async def _work(self) -> None:
+        loop, journal = asyncio.get_running_loop(), self.journal
+        while not journal.left:
+            self._wake.clear()
+            if failure := self._failure or (self.opened and self.driver.failure):
+                raise failure
+            now, due = time.time(), self._start_chores()
+            quiet = due is None and not self._busy and self.opened and self.driver.idle
+            if self._leave_at and (quiet or now >= self._leave_at):
+                await self._stop_chores()
+                await journal.flush("hand_over")
+            elif quiet and not self._leaving:
+                await self._park()
+            else:
+                renew_in = journal.renewed + RENEW_EVERY - time.monotonic()
+                if (self._unsaved or renew_in <= 0) and journal not in self._busy:
+                    self._unsaved = False
+                    self.launch(journal.flush(), journal)
+                alarm = loop.call_later(min(max(renew_in, 0.1), (due or now + LEASE) - now), self.poke)
+                await self._wake.wait()
+                alarm.cancel()
+
+    def _start_chores(self) -> float | None:
+        """Start those that are due, and return when the next one is."""
+        now, soonest = time.time(), None
+        for chore in self._chores:
+            if chore not in self._busy and (due := chore.due()) is not None:
+                if due <= now:
+                    self.launch(chore.run(), chore)
+                elif soonest is None or due < soonest:
+                    soonest = due
+        return soonest
+
+    def _ended(self, key: object) -> None:
+        task = self._busy.pop(key)
+        if not task.cancelled():
+            self._failure = self._failure or task.exception()
+        self.poke()
+
+    async def _park(self) -> None:
+        journal, folded = self.journal, self._folded
+        if not await self._listing.set_timer():
+            await asyncio.sleep(0.25)
+        elif not self._wake.is_set():
+            journal.strikes = 0
+            await journal.flush("park")
+            if journal.left and journal.length:
+                self.services.cache.keep(
+                    self.thread, Folded(self.state, journal.length, journal.last, folded.size + journal.size)
+                )
+
+    async def _stop_chores(self) -> None:
+        """A post in flight is waited for: it could land after the next worker has looked for it."""
+        posting = [task for chore, task in self._busy.items() if isinstance(chore, Sender)]
+        self._chores = []
+        for task in set(self._busy.values()).difference(posting):
+            task.cancel()
+        if posting:
+            await asyncio.wait(posting, timeout=TIMEOUT)
+        for task in posting:
+            task.cancel()
+
+    async def _give_up(self, leaving: Leaving | None) -> None:
+        """Store nothing more. What happens in the world all the same goes to the next worker, through the inbox."""
+        self.active = False
+        if self.opened:
+            self.driver.halt()
+        self.journal.lost = self.journal.lost or leaving is None
+        await self._stop_chores()
+        self._forward_leftovers()
+        if leaving:
+            self.journal.discard()
+            with suppress(LeaseLostError):
+                await self.journal.flush(leaving)
+        if self.opened:
+            await self.driver.drain(None)
+            self._forward_leftovers()
+
+    def _forward_leftovers(self) -> None:
+        for entry in self.host.leftovers() if self.opened else []:
+            self.forward(entry)

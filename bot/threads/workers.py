@@ -1,0 +1,137 @@
+"""This process's workers: how an input reaches one, and how a thread that has lost its own gets another."""
+
+import asyncio
+import itertools
+import time
+from contextlib import suppress
+
+from bot import observe
+from bot.database import OUTAGE, SHARED, TIMEOUT
+from bot.services import Services
+from bot.threads.inputs import Click, Input, Message, ThreadId
+from bot.threads.store import LEASE, Receipt
+from bot.threads.worker import WRITE_GRACE, Worker
+from pipelines.log import UnknownFormatError
+
+MOST_QUEUED = 50  # messages waiting in one thread; clicks have four times the room, and the rest never go without
+SWEEP_BATCH = 500
+_NOBODY = "nobody"
+
+
+class Workers:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._replica = services.replica
+        self._count = itertools.count(1)
+        self._live: dict[ThreadId, Worker] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._unreadable: dict[ThreadId, float] = {}  # left to a newer release, until then
+        self._suspects = asyncio.Lock()
+        self.draining = False
+        observe.WORKERS.set_function(lambda: len(self._live))
+
+    async def submit(self, thread: ThreadId, entry: Input) -> Receipt:
+        """Store an input and see that it is heard. The watch comes first, so that no crash leaves it unheard."""
+        await self._services.catalog.watch(thread)
+        return await self._claim(thread, entry)
+
+    async def wake(self, thread: ThreadId) -> None:
+        await self._services.catalog.watch(thread)
+        await self._claim(thread, None, wake=True)
+
+    async def sweep(self) -> None:
+        """Restart the watched threads whose lease has lapsed, and stop watching those that have parked."""
+        catalog = self._services.catalog
+        if due := await catalog.due(SWEEP_BATCH):
+            verdicts = await asyncio.gather(*(self._look(thread) for thread, _ in due))
+            await catalog.looked((*pair, verdict) for pair, verdict in zip(due, verdicts, strict=True))
+
+    async def listen(self) -> None:
+        """Hear at once of inputs that other replicas store for this one's threads."""
+        while True:
+            try:
+                if found := await self._services.database.call("BLPOP", _bell(self._replica), 5, patience=5 + TIMEOUT):
+                    worker = self._live.get(ThreadId.parse(found[1].decode()))
+                    if worker:
+                        worker.fetch()
+            except OUTAGE:
+                await asyncio.sleep(0.25)
+
+    async def drain(self) -> None:
+        self.draining = True
+        for worker in list(self._live.values()):
+            worker.hand_over()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=WRITE_GRACE + 3)
+
+    async def _look(self, thread: ThreadId) -> float | str:
+        if (worker := self._live.get(thread)) and worker.active:
+            return time.time() + LEASE
+        receipt = await self._claim(thread, None)
+        if receipt.holder:
+            return time.time() + receipt.lapses_in
+        return "unknown" if receipt.status == "unknown" else "parked"
+
+    async def _claim(self, thread: ThreadId, entry: Input | None, *, wake: bool = False) -> Receipt:
+        worker = self._live.get(thread)
+        ours = worker.id if worker and worker.active else _NOBODY
+        able = not self.draining and self._unreadable.get(thread, 0) < time.time()
+        candidate = f"{self._replica}.{next(self._count)}" if able else ""
+        most = MOST_QUEUED * (1 if isinstance(entry, Message) else 4 if isinstance(entry, Click) else 100)
+        receipt = await self._services.store.receive(
+            thread, entry, candidate=candidate, ours=ours, most=most, wake=wake
+        )
+        if able and receipt.holder == candidate:
+            self._start(thread, receipt)
+        elif worker and receipt.holder == ours:
+            worker.offer(receipt.inbox)
+        elif entry and receipt.holder:
+            with suppress(*OUTAGE):  # the holder's next update, or the watchdog, would find it too
+                await self._ring(thread, receipt.holder)
+        return receipt
+
+    async def _ring(self, thread: ThreadId, holder: str) -> None:
+        if holder == "-":
+            await self._services.catalog.watch(thread, after=0)
+            return
+        database, bell = self._services.database, _bell(holder.partition(".")[0])
+        await database.call("RPUSH", bell, str(thread))
+        await database.call("EXPIRE", bell, 60)
+
+    def _start(self, thread: ThreadId, lease: Receipt) -> None:
+        worker = self._live[thread] = Worker(self._services, thread, lease, self._suspects, self._forward)
+        task = asyncio.create_task(self._run(worker))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        if self.draining:
+            worker.hand_over()
+
+    async def _run(self, worker: Worker) -> None:
+        thread = worker.thread
+        try:
+            await worker.run()
+        except UnknownFormatError as error:
+            observe.logger.error("thread left to a newer release", thread=str(thread), reason=str(error))
+            self._unreadable[thread] = time.time() + 60
+        finally:
+            if self._live.get(thread) is worker:
+                del self._live[thread]
+        if self.draining or worker.journal.strikes or thread in self._unreadable:
+            with suppress(*OUTAGE):
+                await self._services.catalog.watch(thread, after=0)
+
+    def _forward(self, thread: ThreadId, entry: Input, after: float) -> None:
+        async def send() -> None:
+            await asyncio.sleep(after)
+            while True:
+                with suppress(*OUTAGE):
+                    if await self._services.store.knows(thread):
+                        await self.submit(thread, entry)
+                    return
+                await asyncio.sleep(0.5)
+
+        self._services.spawn(send())
+
+
+def _bell(replica: str) -> str:
+    return f"{SHARED}:bell:{replica}"

@@ -1,0 +1,152 @@
+"""Cards: what a person is asked to decide, shown in full, and what was decided."""
+
+import json
+
+from bot.threads.entries import Card
+from bot.threads.inputs import ThreadId
+from bot.views import blocks as b
+from bot.views import text as words
+from bot.views.blocks import Piece
+from pipelines.tools import Json
+
+ARGUMENT_ROOM = 8_500  # characters a message, leaving room for the head, and for the foot as it grows
+ARGUMENTS_PER_MESSAGE = 40
+_WARNINGS = {
+    "ran": ":warning: The same call has already run in this run.",
+    "unsure": ":warning: The same call was started before and its outcome is unknown. Check that first.",
+    "running": ":warning: It may still be running. Its result will settle this card if it comes.",
+}
+_DECISIONS = {
+    "approved": ":white_check_mark: Approved",
+    "denied": ":no_entry_sign: Denied",
+    "edited": ":pencil2: Replaced by an edit",
+    "withdrawn": ":leftwards_arrow_with_hook: Withdrawn by a message",
+    "expired": ":hourglass: Expired",
+    "answered": ":white_check_mark: Answered",
+    "happened": ":white_check_mark: Confirmed as done",
+    "again": ":repeat: Run once more, as approved",
+    "skipped": ":fast_forward: Skipped",
+    "continued": ":arrow_forward: Continued",
+    "cancelled": ":octagonal_sign: Cancelled",
+    "resolved": ":white_check_mark: Its result arrived after all",
+}
+
+
+def card_pieces(card: Card, thread: ThreadId, origin: str = "") -> list[Piece]:
+    """`origin` heads a copy, and says where the card comes from."""
+    title, preview = heading(card)
+    if card.kind == "question":
+        bodies = b.prose_bodies(card.arguments["question"])
+    else:
+        bodies = [[block] for block in _argument_blocks(card.arguments)]
+    foot = [b.context(_decision(card) if card.decision else _terms(card))]
+    if len(bodies) > 1:
+        foot.insert(0, b.context(f"{title}, which begins {len(bodies) - 1} message(s) above."))
+    if card.warning and not card.decision:
+        foot.insert(0, b.section(_WARNINGS[card.warning]))
+    if not card.decision:
+        foot.append({"type": "actions", "elements": _controls(card, f"{thread} {card.key}")})
+    return b.framed([*([b.context(origin)] if origin else []), b.section(title)], bodies, foot, preview)
+
+
+def heading(card: Card) -> tuple[str, str]:
+    """In mrkdwn, and in plain words."""
+    if card.call is None:
+        return f"*Limit reached.* {words.escape(card.reason)}", f"Limit reached. {card.reason}"
+    name, tool = card.call.reply.name, card.call.name
+    who, what = f"*{words.escape(name)}*", b.literal(tool, 200)
+    if card.kind == "question":
+        return f"{who} has a question", f"{name} has a question"
+    if card.kind == "outcome":
+        why = words.escape(words.clip(card.reason, 200).rstrip("."))
+        return f"*Outcome unknown:* did {what} by {who} take effect? ({why})", f"Did {tool} take effect?"
+    edited = f", as edited by {b.mention(card.editor)}" if card.editor else ""
+    return f"{who} asks to run {what}{edited}", f"{name} asks to run {tool}"
+
+
+def _terms(card: Card) -> str:
+    terms = card.terms
+    assert terms
+    who = b.mentions(terms.approvers)
+    needs = f"Needs {terms.quorum} of {who}" if terms.quorum > 1 else f"Waiting for {who}"
+    if card.kind == "outcome" and terms.quorum > 1:
+        needs = f"Waiting for {who} · running it again needs {terms.quorum}"
+    notes = [needs + (", other than those who asked" if terms.barred else "")]
+    if votes := [user for user in card.votes if user not in terms.barred]:
+        notes.append(f"so far: {b.mentions(votes)}")
+    if card.kind == "question":
+        notes.append("or mention me with your answer" if card.arguments["choices"] else "mention me with your answer")
+    if terms.too_few:
+        notes.append(":warning: too few people may approve this, so it can only be denied or expire")
+    return " · ".join([*notes, f"expires {b.when(terms.expires)}"])
+
+
+def _decision(card: Card) -> str:
+    assert card.decision
+    joint = " from " if card.decision in ("edited", "withdrawn") else " by "
+    by = joint + b.mentions(card.by) if card.by else ""
+    return _DECISIONS[card.decision] + by + (f": {b.literal(card.note, 300)}" if card.note and card.by else "")
+
+
+def _controls(card: Card, ids: str) -> list[Json]:
+    """They carry ids only, so nothing in a click can change what runs."""
+    stop = b.button("Stop run", "stop", ids)
+    match card.kind:
+        case "approval":
+            options = [("Edit", "edit"), ("Deny with reason", "reason")]
+            menu = [{"text": b.plain(label), "value": f"{verb} {ids}"} for label, verb in options]
+            decide = [b.button("Approve", "approve", ids, "primary"), b.button("Deny", "deny", ids, "danger")]
+            return [*decide, stop, {"type": "overflow", "action_id": "more", "options": menu}]
+        case "outcome":
+            again = [] if card.warning == "running" else [b.button("Run again", "again", ids, "danger")]
+            return [b.button("It happened", "happened", ids, "primary"), *again, b.button("Skip", "skip", ids), stop]
+        case "question":
+            labels = (words.clip(choice, 75) or "(blank)" for choice in card.arguments["choices"])
+            return [*(b.button(label, f"answer:{at}", ids) for at, label in enumerate(labels)), stop]
+    return [b.button("Continue", "continue", ids, "primary"), stop]
+
+
+def _argument_blocks(arguments: Json) -> list[Json]:
+    """Rich text, because Slack shows it literally. Each block fills at most one message."""
+    messages: list[list[Json]] = []
+    room = 0
+    for name, value in arguments.items():
+        for element, size in _argument_elements(name, value):
+            if size > room or len(messages[-1]) == ARGUMENTS_PER_MESSAGE:
+                messages.append([])
+                room = ARGUMENT_ROOM
+            messages[-1].append(element)
+            room -= size
+    return [{"type": "rich_text", "elements": elements} for elements in messages]
+
+
+def _argument_elements(name: str, value: object) -> list[tuple[Json, int]]:
+    label, shown = words.visible(name).replace("\n", "\\n"), words.visible(_as_text(value))
+    if len(label) > 200:
+        label, shown = "(a long name, then its value)", f"{label}\n{shown}"
+    bold = {"type": "text", "text": f"{label}: ", "style": {"bold": True}}
+    if len(shown) <= 120 and "\n" not in shown:
+        line = [bold, {"type": "text", "text": shown, "style": {"code": True}}]
+        return [({"type": "rich_text_section", "elements": line}, 2 * len(label + shown) + 4)]
+    boxes = [
+        ({"type": "rich_text_preformatted", "elements": [{"type": "text", "text": part}]}, words.units(part))
+        for part in words.chunks(shown, 8_000)
+    ]
+    return [({"type": "rich_text_section", "elements": [bold]}, 2 * len(label) + 4), *boxes]
+
+
+def _as_text(value: object) -> str:
+    """A string as it is, unless it could then be taken for another value, or would hide its ends."""
+    if isinstance(value, str) and value and value == value.strip() and not _reads_as_json(value):
+        return value
+    if isinstance(value, str) and "\n" in value.strip():
+        return f'"""{value}"""'
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _reads_as_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return text.startswith('"""')
+    return True

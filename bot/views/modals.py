@@ -1,0 +1,48 @@
+"""The dialogs behind `Edit` and `Deny with reason`."""
+
+import json
+
+from bot.threads.entries import Card
+from bot.views import blocks as b
+from bot.views import text as words
+from bot.views.cards import heading
+from pipelines.tools import Json
+
+FIELD = "value"
+MOST_FIELDS = 90
+MOST_EDITABLE = 3_000  # characters that Slack's text field can hold
+
+
+def editable(card: Card) -> dict[str, tuple[str, str]]:
+    """By block id, each argument that fits a field: its name, and its text there."""
+    texts = {name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for name, v in card.arguments.items()}
+    fitting = [(name, text) for name, text in texts.items() if words.units(text) <= MOST_EDITABLE]
+    return {f"argument-{at}": pair for at, pair in enumerate(fitting[:MOST_FIELDS])}
+
+
+def edit_modal(card: Card, metadata: str) -> Json:
+    fields = editable(card)
+    blocks = [b.section(heading(card)[0])]
+    for block_id, (name, text) in fields.items():
+        label = name if isinstance(card.arguments[name], str) else f"{name} (JSON)"
+        blocks.append(_input(block_id, words.clip(label, 200) or "(unnamed)", text, optional=True))
+    if kept := len(card.arguments) - len(fields):
+        blocks.append(b.context(f"{kept} argument(s) are too long to edit here, and stay as they are."))
+    blocks.append(b.context("Saving counts as your approval of the call as edited."))
+    return _modal("edit", "Edit the call", "Save and approve", blocks, metadata)
+
+
+def reason_modal(card: Card, metadata: str) -> Json:
+    blocks = [b.section(heading(card)[0]), _input("reason", "Why? The agent is told.", "", optional=False)]
+    return _modal("reason", "Deny with reason", "Deny", blocks, metadata)
+
+
+def _input(block_id: str, label: str, text: str, *, optional: bool) -> Json:
+    element = {"type": "plain_text_input", "action_id": FIELD, "multiline": not text or len(text) > 60 or "\n" in text}
+    element |= {"initial_value": text} if text else {}
+    return {"type": "input", "block_id": block_id, "label": b.plain(label), "element": element, "optional": optional}
+
+
+def _modal(callback: str, title: str, submit: str, blocks: list[Json], metadata: str) -> Json:
+    labels = {"title": b.plain(title), "submit": b.plain(submit), "close": b.plain("Cancel")}
+    return {"type": "modal", "callback_id": callback, "private_metadata": metadata, "blocks": blocks, **labels}

@@ -1,0 +1,156 @@
+"""Each kind of entry, as the pieces that show it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from bot.threads import entries as shown
+from bot.threads.inputs import ThreadId
+from bot.threads.state import requester
+from bot.views import blocks as b
+from bot.views import text as words
+from bot.views.blocks import Piece
+from bot.views.cards import card_pieces
+from pipelines.records import Call, Reply, Run
+from pipelines.team import ASSIGN
+from pipelines.tools import Json
+
+DRAFT = "Draft, not checked yet"
+MOST_LISTED = 40
+
+
+def pieces(entry: shown.Entry, thread: ThreadId, link: Callable[[str], str]) -> list[Piece]:
+    """`link` gives the permalink of one of the thread's messages."""
+    match entry:
+        case shown.Card():
+            return card_pieces(entry, thread)
+        case shown.Copy():
+            origin = f"For {b.mention(requester(entry.card.run))} in <{link(entry.card.ts or thread.ts)}|this thread>"
+            return card_pieces(entry.card, thread, f"*Reminder* · {origin}" if entry.reminder else origin)
+        case shown.Summary():
+            return _summary(entry.reply)
+        case shown.Judgement():
+            return _judgement(entry.goalkeeper, entry.round)
+        case shown.Answer():
+            head = [b.context(f"{_name(entry.reply)} · {DRAFT}")] if entry.look == "draft" else []
+            return b.framed(head, b.prose_bodies(entry.reply.text), answer_foot(entry), entry.reply.text)
+        case shown.Failure():
+            return _failure(entry.run)
+        case shown.Notice():
+            return [Piece([b.context(part) for part in words.chunks(entry.text, b.FIELD)], "A note from Touchline")]
+        case shown.LateResult():
+            late = entry.result
+            how = "finished" if late.status == "ok" else "failed"
+            text = f"{b.literal(late.name)}, whose outcome was unknown, has {how}: {b.literal(late.content, 500)}"
+            return [Piece([b.section(text)], f"{late.name} has {how}")]
+        case shown.Plan():
+            return [Piece([_plan(entry)], "The team's tasks")]
+        case shown.Joined():
+            text = f"{entry.count} more alert{'s' * (entry.count != 1)} joined this thread"
+            return [Piece([b.context(f":bell: {text}")], text)]
+    raise TypeError(f"{type(entry).__name__} is not a message")
+
+
+def answer_foot(answer: shown.Answer) -> list[Json]:
+    if answer.look == "draft":
+        return []
+    root = answer.run.root
+    checked = f":white_check_mark: Verified in round {len(root.rounds)}" if root.ending == "passed" else "unverified"
+    return [b.context(f"{_name(answer.reply)} · {checked} · {_figures(answer.run)}")]
+
+
+def _name(reply: Reply) -> str:
+    return f"*{words.escape(reply.name)}*"
+
+
+def _figures(run: Run) -> str:
+    minutes, seconds = divmod(max(1, round(run.ended - run.began)), 60)
+    hours, minutes = divmod(minutes, 60)
+    took = f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+    return f"{took} · {'&lt;$0.01' if 0 < run.cost < 0.005 else f'${run.cost:.2f}'}"
+
+
+def _aside(head: str, text: str, preview: str) -> list[Piece]:
+    """Short prose is shown small, so that the answer stands out. Anything with structure keeps it."""
+    if (prose := words.prose(text)) is not None:
+        return [Piece([b.context(head), b.context(b.plain(prose))], preview)]
+    return b.framed([b.context(head)], b.prose_bodies(text), [], preview)
+
+
+def _summary(reply: Reply) -> list[Piece]:
+    name = reply.assignment.arguments["member"] if reply.assignment else reply.name
+    head = f"*{words.escape(name)}*"
+    if reply.ending == "error":
+        return _aside(f"{head} · failed", reply.reason, f"{name} failed")
+    if reply.kind == "goalkeeper":
+        head += " · verified" if reply.succeeded else " · did not pass its check"
+    return _aside(head, reply.text, f"{name} has reported")
+
+
+def _judgement(goalkeeper: Reply, number: int) -> list[Piece]:
+    judged = goalkeeper.rounds[number - 1]
+    assert judged.validator
+    mark = ":white_check_mark:" if judged.verdict == "pass" else ":x:"
+    head = f"{_name(judged.validator.speaker)} · round {number} · {mark} verdict: {judged.verdict}"
+    text = judged.validator.last_words
+    if judged.check and judged.check.status != "ok":
+        head += f", because the check {b.literal(judged.check.name)} failed"
+        text = text.removeprefix("verdict: pass")
+    text = text.removeprefix(f"verdict: {judged.verdict}").lstrip(" \n.:,")
+    return _aside(head, text, f"Round {number}: {judged.verdict}")
+
+
+def _failure(run: Run) -> list[Piece]:
+    root = run.root
+    listed = [call for call in run.calls if call.is_started_write]
+    match root.ending:
+        case "interrupted":
+            by = run.stop.by if run.stop else ""
+            whom = f" by {b.mention(by)}" if by[:1] in ("U", "W") else f" {words.escape(by or 'at its limit')}"
+            title, text = "Stopped", f":octagonal_sign: *Stopped*{whom}."
+            listed = [call for call in run.calls if call.asked_for != ASSIGN]
+        case "exhausted":
+            title = "Not verified"
+            text = f":warning: *{title}.* The draft above had not passed after {len(root.rounds)} round(s)."
+        case "impossible":
+            title = "Not verified"
+            text = f":warning: *{title}.* The validator found that this cannot be done."
+        case _:
+            title = "I could not finish"
+            text = f":warning: *{title}.* {words.escape(words.clip(root.reason, 800))}"
+    report = _report(listed) or (["No action had begun."] if run.stop else [])
+    blocks = [*b.sections("\n".join([text, *report])), b.context(_figures(run))]
+    return [Piece(blocks, title)]
+
+
+def _report(calls: Sequence[Call]) -> list[str]:
+    """What did and did not happen. Writes are shown with their arguments, and reads that ran are counted."""
+    groups = {
+        "Cut short, with an unknown outcome (check these)": [c for c in calls if c.status in ("unknown", "skipped")],
+        "Finished": [c for c in calls if c.status == "ok"],
+        "Failed": [c for c in calls if c.status == "error" and c.starts],
+        "Cut short": [c for c in calls if c.status == "interrupted" and c.starts],
+        "Never began": [c for c in calls if not c.starts and c.status != "ok"],
+    }
+    lines, room = [], MOST_LISTED
+    for title, group in groups.items():
+        reads = Counter(call.name for call in group if call.starts and call.effect == "read")
+        items = [b.brief_call(call.name, call.arguments) for call in group if call.name not in reads]
+        items += [b.literal(name) + (f" × {count}" if count > 1 else "") for name, count in reads.items()]
+        if items:
+            kept = items[: max(room, 3)]
+            more = [f"• and {len(items) - len(kept)} more, in `touchline audit`"] * (len(kept) < len(items))
+            lines += [f"*{title}*", *(f"• {item}" for item in kept), *more]
+            room -= len(kept)
+    return lines
+
+
+def _plan(plan: shown.Plan) -> Json:
+    tasks = []
+    for at, task in enumerate(plan.tasks[-50:]):
+        state = plan.state_of(task)
+        title = words.clip(task.arguments["prompt"].strip().partition("\n")[0], 100)
+        waits = " (waiting for a person)" if state == "waiting" else ""
+        title = words.defuse(f"{words.clip(task.arguments['member'], 60)}: {title}{waits}")
+        tasks.append({"task_id": str(at), "title": title, "status": "pending" if waits else state})
+    done = sum(task.status is not None for task in plan.tasks)
+    return {"type": "plan", "title": f"{done} of {len(plan.tasks)} tasks ended", "tasks": tasks}
