@@ -26,6 +26,7 @@ from bot.embedded import redis_url
 from bot.errors import SetupError
 from bot.intake.listeners import Intake
 from bot.intake.sockets import Sockets
+from bot.oncall import schedules
 from bot.services import Services
 from bot.threads import timers
 from bot.threads.workers import Workers
@@ -87,6 +88,7 @@ async def serving(
         await services.ledger.flush()
         workers = Workers(services)
         timers.register(services, workers)
+        await schedules.start(services, workers)
         bolt = Intake(services, workers).bolt(settings.slack_signing_secret)
         sockets = Sockets(bolt, settings.slack_app_token) if settings.slack_app_token else None
         await enter(_listening(_web_app(services, workers, bolt, sockets), settings))

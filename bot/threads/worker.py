@@ -13,6 +13,7 @@ from bot.delivery.sender import CopySender, ProgressSender, Sender, ThreadSender
 from bot.delivery.slack import TIMEOUT, SlackError
 from bot.delivery.stream import Stream
 from bot.delivery.updates import Redrawer, Status, StreamClearer
+from bot.oncall import notes
 from bot.services import Services
 from bot.threads.cache import Folded, catch_up
 from bot.threads.host import ThreadHost
@@ -121,7 +122,7 @@ class Worker:
         self.launch(drain())
 
     async def recall_notes(self) -> None:
-        """Give the agents the channel's notes."""
+        self.host.brief(await notes.briefing(self.services, self.thread.channel))
 
     async def _open(self) -> None:
         lease, crashed = self._lease, self._lease.predecessor not in ("", "-")
