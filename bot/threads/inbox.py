@@ -104,7 +104,7 @@ class Inbox:
             case Message():
                 return await self._message(given), place_of(self._thread, given.ts)
             case Click() | Stop():
-                person = await people.person(given.user)
+                person = await self._person(given.user)
                 if isinstance(given, Click) and (card := state.cards.get(given.card)) and card.terms:
                     await people.load_groups(card.terms.approvers, age=0)
                     self._tend()  # it may have expired, or its terms changed
@@ -125,7 +125,7 @@ class Inbox:
         observe.QUEUE_AGE.observe(max(time.time() - float(message.ts), 0))
         if state.seen.get(message.ts):
             return Outcome()
-        person = await self._services.people.person(message.user) if message.user else Person("", "", human=False)
+        person = await self._person(message.user)
         addressed = policy.is_addressed(state, facts(), message)
         asks = addressed and person.human and not policy.refusal(state, facts(), person, message)
         reader = self._reader()
@@ -147,6 +147,10 @@ class Inbox:
             self._worker.forward(stray.model_copy(update={"id": f"stray:{stray.ts}:{time.time()}"}), after=1)
         else:
             self._services.spawn(self._services.slack.insist("chat.delete", channel=channel, ts=stray.ts))
+
+    async def _person(self, user: str) -> Person:
+        """A bot's message and an operator's stop name no user."""
+        return await self._services.people.person(user) if user else Person("", "", human=False)
 
     def _reader(self) -> Reader:
         return Reader(self._services.slack, self._services.people, self._thread, self._services.config.timezone)

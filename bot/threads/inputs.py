@@ -49,7 +49,7 @@ class Stop(BaseModel):
     kind: Literal["stop"] = "stop"
     id: str
     ts: str
-    user: str
+    user: str  # empty for an operator, who may always stop
     target: str = ""  # the message that was reacted to
     card: str = ""  # the card whose button it was
     place: Place | None = None  # reactions get no reply

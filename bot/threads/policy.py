@@ -136,7 +136,7 @@ def _said(state: ThreadState, facts: Facts, person: Person, said: Said) -> Outco
 
 
 def _stop(state: ThreadState, facts: Facts, person: Person, stop: Stop) -> Outcome:
-    if not rights.may_ask(state, facts, person):
+    if stop.user and not rights.may_ask(state, facts, person):
         return Outcome(private="Only people who may ask me here may stop a run." if person.human else "")
     run = state.live
     began = float(requests(run)[0].ts) if run else 0
@@ -144,7 +144,7 @@ def _stop(state: ThreadState, facts: Facts, person: Person, stop: Stop) -> Outco
         return Outcome(private=NOTHING_TO_STOP)
     if stop.card and stop.card not in state.run_cards:
         return Outcome(private="That card's run has already ended.")
-    return Outcome([e.UserInterruptEvent(by=person.id)])
+    return Outcome([e.UserInterruptEvent(by=stop.user or "by an operator")])
 
 
 def _click(state: ThreadState, facts: Facts, person: Person, click: Click, card: Card, terms: t.Terms) -> Outcome:
