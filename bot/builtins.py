@@ -1,10 +1,12 @@
 """The tools that come with the server."""
 
 import re
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
 
+from bot.oncall.channel import read_channel
 from bot.services import Services
 from pipelines import File, Output, Tool, tool
 
@@ -47,4 +49,6 @@ async def send_file(
 
 
 def builtins(services: Services) -> dict[str, Tool]:
-    return {made.name: made for made in (ASK_USER, send_file)}
+    """Nothing here uses `services` until a tool is called, so the definitions need neither Slack nor Redis."""
+    tools = (ASK_USER, send_file, tool(partial(read_channel, services), effect="read"))
+    return {made.name: made for made in tools}
