@@ -23,6 +23,7 @@ from tests.support.processes import RedisServer, Replica
 from tests.support.screen import MENTION, Surface, Thread, say, words
 from tests.support.slack import MALFORMED, RiggedSlack
 from tests.support.tool_bench import ToolBench
+from tests.support.validators import complaints
 from tests.support.waiting import eventually
 
 
@@ -151,4 +152,5 @@ class World:
             ),
             *(f"A post notifies a whole channel: {call.args}" for call in self.slack.broadcasts),
             *(f"A link was posted with unfurling on: {call.args}" for call in self.slack.unfurls),
+            *complaints(self.slack.calls),
         ]
