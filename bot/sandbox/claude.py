@@ -43,6 +43,12 @@ class Request:
         return _text(self.messages[-1]["content"])
 
     @property
+    def results(self) -> list[str]:
+        """What each tool call so far gave."""
+        blocks = (block for message in self.messages for block in message["content"])
+        return [_text([block]) for block in blocks if block["type"] == "tool_result"]
+
+    @property
     def step(self) -> int:
         """How many rounds of tool calls the reply in progress has made."""
         rounds = 0

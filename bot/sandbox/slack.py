@@ -5,17 +5,13 @@ import secrets
 
 from aiohttp import web
 
+from bot.commands.manifest import SCOPES
 from bot.sandbox.courier import Courier
 from bot.sandbox.local import Json, LocalServer
 from bot.sandbox.people import People
 from bot.sandbox.webapi import WebApi
 from bot.sandbox.workspace import Refusal, Workspace
 
-_SCOPES = (
-    "app_mentions:read assistant:write channels:history channels:read chat:write files:read files:write "
-    "groups:history groups:read im:history im:read im:write mpim:history mpim:read reactions:read reactions:write "
-    "usergroups:read users:read"
-)
 _STRUCTURED = {"blocks", "attachments", "metadata", "chunks", "view", "files"}  # JSON text in a form or a query
 
 
@@ -23,7 +19,7 @@ class Slack(LocalServer):
     def __init__(self, courier: Courier | None = None) -> None:
         super().__init__()
         self.bot_token, self.app_token = f"xoxb-{secrets.token_hex(16)}", f"xapp-{secrets.token_hex(16)}"
-        self.scopes = _SCOPES.split()
+        self.scopes = list(SCOPES)
         self.courier = courier or Courier()
         self.workspace = Workspace(self.courier.emit)
         self.people = People(self.workspace, self.courier, self)

@@ -1,0 +1,1 @@
+"""The incident that the sandbox plays when it is given no config."""

@@ -1,0 +1,95 @@
+"""What the incident's agents say when there is no key. Like a model, each knows only what its request holds."""
+
+import re
+from dataclasses import replace
+
+from bot.sandbox.claude import Reply, Request
+from bot.sandbox.incident.shop import BROKEN
+from pipelines.history import STOPPED
+from pipelines.team import ASSIGN
+
+_CHECKOUT = {"service": "checkout"}
+_ROLL_BACK, _MEASURE = "Roll checkout back to v41", "Measure checkout again"
+_CAUSE = f"{BROKEN} cut the database pool from 50 connections to 5"
+_TABLE_HEAD = "| checkout | At first | Now |\n|---|--:|--:|"
+_FIGURES = re.compile(r"runs (v\d+): ([\d.]+%) of requests fail, and p95 latency is ([\d,]+ ms)")
+_REQUEST = re.compile(r'<message (?![^>]*note=")')  # background carries a note
+_ONLY_A_SCRIPT = (
+    "I am a script that knows one incident, so I cannot act on that. Mention me in a new thread to play it again, "
+    "or set `ANTHROPIC_API_KEY` and restart the sandbox to talk to Claude."
+)
+
+
+def play(request: Request) -> Reply:
+    parts = {ASSIGN: _lead, "logs": _investigator, "roll_back": _operator}
+    reply = next((parts[tool] for tool in request.tools if tool in parts), _reviewer)(request)
+    # Slow enough to follow, and free, so that no answer shows a cost that nobody paid.
+    return replace(reply, pace=reply.pace or 0.04, usage={"input_tokens": 0, "output_tokens": 0})
+
+
+def _lead(request: Request) -> Reply:
+    if STOPPED in request.text or _TABLE_HEAD in request.text:
+        return Reply(_ONLY_A_SCRIPT)
+    match request.results:
+        case []:
+            return _assign(investigator="Find what is failing in checkout", operator="Check what changed lately")
+        case [_, _]:
+            return _assign(operator=_ROLL_BACK)
+        case [_, _, action] if request.step:
+            return Reply(f"The errors began when {_CAUSE}. {action}")
+        case [symptoms, _, action, measured]:
+            return Reply(_answer(symptoms, action, measured) + _apology(request), pace=0.15)
+    return _assign(investigator=_MEASURE)
+
+
+def _assign(**tasks: str) -> Reply:
+    return Reply(calls=[(ASSIGN, {"member": member, "prompt": prompt}) for member, prompt in tasks.items()])
+
+
+def _answer(symptoms: str, action: str, measured: str) -> str:
+    before, now = _FIGURES.findall(symptoms)[0], _FIGURES.findall(measured)[0]
+    rows = zip(("Version", "Failed requests", "p95 latency"), before, now, strict=True)
+    table = "\n".join([_TABLE_HEAD, *(f"| {' | '.join(row)} |" for row in rows)])
+    if now[0] == BROKEN:
+        state, advice = "Checkout is still failing", "someone needs to restore the pool size, or roll back"
+    else:
+        state, advice = "Checkout has recovered", f"restore the pool size before {BROKEN} ships again"
+    cause = f"Deploy {_CAUSE}, so requests timed out waiting for one."
+    return f"**{state}.** {cause} {action}\n\n{table}\n\n**Next:** {advice}."
+
+
+def _apology(request: Request) -> str:
+    steered = len(_REQUEST.findall(request.text)) > 1
+    return "\n\nI am a script, so I could not act on what was written to me meanwhile." if steered else ""
+
+
+def _investigator(request: Request) -> Reply:
+    again = _MEASURE in request.text
+    if not request.step:
+        return Reply(calls=[("metrics", _CHECKOUT)] + ([] if again else [("logs", _CHECKOUT)]))
+    if again:
+        return Reply(request.results[-1])
+    return Reply(f"{request.results[0]} The failures are timeouts waiting for a database connection.")
+
+
+def _operator(request: Request) -> Reply:
+    if _ROLL_BACK not in request.text:
+        found = f"{_CAUSE}. It went out 12 minutes ago, just before the errors began."
+        return Reply(found) if request.step else Reply(calls=[("deploys", _CHECKOUT)])
+    if not request.step:
+        return Reply(calls=[("roll_back", _CHECKOUT | {"version": "v41"})])
+    result = request.results[-1]
+    if refused := re.match(r"This call (did not run: .*) (?:Do not try it again|You may ask again)", result, re.DOTALL):
+        return Reply(f"The rollback {refused[1]}")
+    edited = " That is the call as a person edited it." if result.startswith("A person edited") else ""
+    return Reply(result.rpartition("\n")[2] + edited)
+
+
+def _reviewer(request: Request) -> Reply:
+    if _ONLY_A_SCRIPT in request.text:
+        return Reply("verdict: pass\nThe reply claims nothing that needs checking.")
+    if _TABLE_HEAD not in request.text:
+        return Reply("verdict: fail\nThe draft does not say whether checkout works now. Measure it, and give figures.")
+    if not request.step:
+        return Reply(calls=[("metrics", _CHECKOUT)])
+    return Reply("verdict: pass\nI measured checkout myself, and the figures match.")

@@ -1,0 +1,147 @@
+"""`touchline sandbox`: the unchanged server, between stand-ins that exist only while it runs."""
+
+import asyncio
+import logging
+import os
+import signal
+import tempfile
+import threading
+import webbrowser
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from bot import observe
+from bot.app import serving
+from bot.config.load import load_config
+from bot.config.schema import Config
+from bot.config.settings import Settings, load_environment, parse_settings
+from bot.errors import SetupError
+from bot.sandbox.casting import cast
+from bot.sandbox.claude import Claude
+from bot.sandbox.incident.script import play
+from bot.sandbox.local import Json, LocalServer
+from bot.sandbox.page import Page, Suggestion
+from bot.sandbox.pretend import pretending
+from bot.sandbox.slack import Slack
+from bot.sandbox.workspace import ALERT_BOT, ALERTS
+from pipelines.tools import Tool
+from pipelines.tools.template import VARIABLE
+
+_INCIDENT = Path(__file__).parent / "incident" / "touchline.toml"
+_PRODUCTION = ("SLACK_", "REDIS_URL", "TOUCHLINE_")
+_ALERT = {
+    "color": "danger",
+    "title": "[FIRING] HighErrorRate checkout",
+    "text": "More than 5% of requests have failed for 10 minutes.",
+}
+
+
+def main(config_path: Path | None, real_writes: bool, port: int, open_browser: bool) -> None:
+    config, folder = load_config(config_path or _INCIDENT)
+    load_environment(folder)
+    _forget_production(config)
+    _keep_loopback_direct()
+    claude = parse_settings({name: value for name, value in os.environ.items() if "ANTHROPIC_" in name}, folder)
+    if config_path and not claude.anthropic_api_key:
+        raise SetupError(
+            "--config needs ANTHROPIC_API_KEY, since the script knows only its own incident: "
+            "put a key in the environment or in .env, or leave out --config."
+        )
+    observe.configure(logging.ERROR)
+
+    async def run() -> None:
+        _cancel_on_signals()
+        async with AsyncExitStack() as stack:
+            slack = Slack()
+            page, team = _stage(slack, config, config_path, real_writes, scripted=not claude.anthropic_api_key)
+            await _start(slack, port, stack)
+            settings = await _settings(slack, claude, stack)
+
+            def wrap(tool: Tool) -> Tool:
+                return pretending(tool, slack.workspace) if config_path and not real_writes else tool
+
+            await stack.enter_async_context(serving(team, folder, settings, wrap))
+            while not slack.courier.sockets:  # an event sent sooner would wait a minute for Slack's retry
+                await asyncio.sleep(0.01)
+            print(f"The sandbox is at {slack.url} (Ctrl-C ends it).\n{page.notes[0]}", flush=True)
+            if open_browser:  # in a thread, because some browsers do not return until they are closed
+                threading.Thread(target=webbrowser.open, args=[slack.url], daemon=True).start()
+            await asyncio.Event().wait()
+
+    with suppress(asyncio.CancelledError, KeyboardInterrupt):
+        uvloop.run(run())
+
+
+def _forget_production(config: Config) -> None:
+    """The settings are made by hand, but Slack's libraries and a config's tools read the environment themselves."""
+    for name in VARIABLE.findall(config.model_dump_json(include={"tools", "mcp"})):
+        if name.startswith(_PRODUCTION):
+            raise SetupError(f"The config uses ${{{name}}}, which the sandbox never reads: give it another name.")
+    for name in [name for name in os.environ if name.startswith(_PRODUCTION)]:
+        del os.environ[name]
+
+
+def _keep_loopback_direct() -> None:
+    """Claude and the config's tools keep their proxy. The stand-ins are reached without one."""
+    env = os.environ
+    if any(name.lower().endswith("_proxy") for name in env):
+        env["no_proxy"] = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1"]))
+        # Slack's SDK ignores no_proxy, and takes a blank HTTPS_PROXY for none. Other clients prefer the lower case.
+        env.setdefault("https_proxy", env.get("HTTPS_PROXY", ""))
+        env["HTTPS_PROXY"] = " "
+
+
+def _cancel_on_signals() -> None:
+    """Only the first signal counts, so that a second Ctrl-C cannot cut the clearing up short."""
+    task = asyncio.current_task()
+    assert task
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+
+
+def _stage(slack: Slack, config: Config, path: Path | None, real_writes: bool, scripted: bool) -> tuple[Page, Config]:
+    """The page, whose first note names the mode, and the config as it will run."""
+
+    def fire(channel: str, bot: str, user: str) -> Json:
+        return slack.people.alert(channel, bot_id=bot, attachments=[_ALERT])
+
+    if not path:
+        mode = "Scripted model, made-up shop. Set ANTHROPIC_API_KEY to use Claude."
+        notes = [mode if scripted else "Claude, on a made-up shop.", "A rollback needs both Alice and Bob."]
+        return Page(slack, notes, {"Fire an alert": partial(fire, ALERTS, ALERT_BOT)}), config
+    config, differences = cast(config, slack.workspace)
+    tools = "Reads and writes are REAL." if real_writes else "Reads are real, and writes are only pretended."
+    alerts: dict[str, Suggestion] = {
+        f"Fire an alert for {name}": partial(fire, trigger.channel, trigger.bots[0])
+        for name, trigger in config.triggers.items()
+    }
+    return Page(slack, [f"Claude, with {path.name}. {tools}", *differences], alerts), config
+
+
+async def _start(server: LocalServer, port: int, stack: AsyncExitStack) -> None:
+    stack.push_async_callback(server.close)
+    try:
+        await server.start(port)
+    except (OSError, OverflowError) as error:
+        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "there is no such port"
+        raise SetupError(f"Cannot listen on port {port} ({reason}): choose another --port, or leave it out.") from None
+
+
+async def _settings(slack: Slack, claude: Settings, stack: AsyncExitStack) -> Settings:
+    """Of the person's own settings, only the way to Claude is kept."""
+    key, url = claude.anthropic_api_key, claude.anthropic_base_url
+    if not key:
+        await _start(scripted := Claude(play), 0, stack)
+        key, url = "no-key-needed", scripted.url
+    return Settings(
+        slack_api_url=f"{slack.url}/api/",
+        slack_bot_token=slack.bot_token,
+        slack_app_token=slack.app_token,
+        anthropic_api_key=key,
+        anthropic_base_url=url,
+        data_dir=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="touchline-"))),
+        port=0,
+    )
