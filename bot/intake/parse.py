@@ -1,8 +1,16 @@
-"""Slack's payloads as inputs. Everything here is pure."""
+"""Slack's payloads as inputs. Everything here is pure.
+
+A stored input that its worker cannot take would block the thread for good, so ids and times are checked here.
+"""
 
 import json
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import get_args
+from functools import wraps
+from typing import ParamSpec, TypeVar, get_args
+
+from pydantic_core import from_json
 
 from bot.config.schema import Config
 from bot.delivery.slack import Identity
@@ -16,7 +24,12 @@ from pipelines.tools.results import cut
 STOP_REACTIONS = ("x", "octagonal_sign")
 MAX_ALERT_BYTES = 8_000
 _SPOKEN = (None, "file_share", "thread_broadcast", "bot_message", "me_message")
-_FILE_FIELDS = ("id", "name", "mimetype", "size", "url_private", "url_private_download")
+MOST_DEPTH = 50  # of an edited argument: a record that is nested 200 deep cannot be read back
+_FILE_TEXTS = ("id", "name", "mimetype", "url_private", "url_private_download")
+_ID = re.compile(r"[A-Za-z0-9_.-]{1,100}")
+_TS = re.compile(r"[0-9]{1,11}(\.[0-9]{1,9})?")  # `float` would also take "nan", "1e999" and other scripts' digits
+_Given = ParamSpec("_Given")
+_Parsed = TypeVar("_Parsed")
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,20 @@ class Action:
         return json.dumps([str(self.thread), self.card, self.place.channel, self.place.thread_ts])
 
 
+def _unless_malformed(parser: Callable[_Given, _Parsed]) -> Callable[_Given, _Parsed | None]:
+    """A payload of the wrong shape is no input. An error would only have Slack send it again."""
+
+    @wraps(parser)
+    def lenient(*args: _Given.args, **kwargs: _Given.kwargs) -> _Parsed | None:
+        try:
+            return parser(*args, **kwargs)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return None
+
+    return lenient
+
+
+@_unless_malformed
 def parse_message(raw: Json, me: Identity, *, shared: bool = False) -> Message | None:
     """What someone other than the bot said, from an event or from a thread's history."""
     if raw.get("subtype") not in _SPOKEN or raw.get("bot_id") == me.bot or raw.get("user") == me.user:
@@ -48,13 +75,13 @@ def parse_message(raw: Json, me: Identity, *, shared: bool = False) -> Message |
     return Message(
         # A mention comes both as `app_mention` and as `message`, and an edit can turn a plain reply into one.
         id=f"{'ask' if direct else 'say'}:{raw['ts']}",
-        ts=raw["ts"],
-        user="" if from_bot else raw["user"],
+        ts=_ts(raw["ts"]),
+        user="" if from_bot else _id(raw["user"]),
         bot=_text(raw.get("username") or (raw.get("bot_profile") or {}).get("name") or raw.get("bot_id") or "slack")
         if from_bot
         else "",
         text=cut(text, MAX_MESSAGE) if too_long else text,
-        files=[_file(file) for file in raw.get("files") or [] if file.get("id")],
+        files=[file for file in map(parse_file, raw.get("files") or []) if file.get("id")],
         direct=direct,
         to_others=bool(named - {me.user}),
         shared=shared,
@@ -62,6 +89,7 @@ def parse_message(raw: Json, me: Identity, *, shared: bool = False) -> Message |
     )
 
 
+@_unless_malformed
 def parse_event(event: Json, me: Identity, *, shared: bool) -> tuple[ThreadId, Message | Stop] | None:
     """A `message` or `app_mention` that is addressed to the bot, or that is a reply in some thread."""
     raw = event
@@ -69,17 +97,18 @@ def parse_event(event: Json, me: Identity, *, shared: bool) -> tuple[ThreadId, M
         raw, before = event.get("message") or {}, event.get("previous_message") or {}
         if me.user not in mentions(raw.get("text") or "") - mentions(before.get("text") or ""):
             return None
-    if "ts" not in raw or not (message := parse_message(raw, me, shared=shared)):
+    if not (message := parse_message(raw, me, shared=shared)):
         return None
     if not message.direct and not raw.get("thread_ts"):
         return None
-    thread = ThreadId(me.team, event["channel"], raw.get("thread_ts") or raw["ts"])
+    thread = ThreadId(me.team, _id(event["channel"]), _ts(raw.get("thread_ts") or raw["ts"]))
     if message.user and is_stop(raw.get("text") or ""):
         place = place_of(thread, message.ts) if message.direct else None
         return thread, Stop(id=f"stop:{message.ts}", ts=message.ts, user=message.user, place=place)
     return thread, message
 
 
+@_unless_malformed
 def parse_alert(event: Json, me: Identity, config: Config, *, shared: bool) -> Trigger | None:
     """A listed bot's message in a listed channel. A reply never is one, so bots cannot keep each other talking."""
     bot = event.get("bot_id")
@@ -97,34 +126,33 @@ def parse_alert(event: Json, me: Identity, config: Config, *, shared: bool) -> T
             if (not trigger.match or trigger.match.search(headline)) and not (
                 trigger.ignore and trigger.ignore.search(headline)
             ):
-                ids = {"id": f"alert:{event['ts']}", "ts": event["ts"], "name": name}
+                ids = {"id": f"alert:{event['ts']}", "ts": _ts(event["ts"]), "name": name}
                 alert = cut(text, MAX_ALERT_BYTES) or "(no text)"
                 return Trigger(**ids, prompt=trigger.prompt, owner=trigger.owner, alert=alert, shared=shared)
     return None
 
 
+@_unless_malformed
 def parse_reaction(event: Json) -> Stop | None:
     if event["reaction"].partition("::")[0] not in STOP_REACTIONS or event["item"].get("type") != "message":
         return None
-    ts = event["event_ts"]
-    return Stop(id=f"stop:{ts}:{event['user']}", ts=ts, user=event["user"], target=event["item"]["ts"])
+    ts, user = _ts(event["event_ts"]), _id(event["user"])
+    return Stop(id=f"stop:{ts}:{user}", ts=ts, user=user, target=_ts(event["item"]["ts"]))
 
 
+@_unless_malformed
 def parse_action(body: Json) -> Action | None:
     action = body["actions"][0]
     verb, _, choice = action.get("action_id", "").partition(":")
     fields = (action.get("value") or (action.get("selected_option") or {}).get("value") or "").split(" ")
     if verb == "more":
         verb = fields.pop(0)
-    if verb not in (*get_args(Verb), "stop", "reason") or len(fields) != 2 or fields[0].count(":") != 2:
+    if verb not in (*get_args(Verb), "stop", "reason") or len(fields) != 2:
         return None
     container = body.get("container") or {}
-    place = Place(
-        channel=container.get("channel_id") or body["channel"]["id"],
-        thread_ts=(body.get("message") or {}).get("thread_ts"),
-    )
-    position = int(choice) if choice.isdecimal() else 0
-    return Action(ThreadId.parse(fields[0]), fields[1], verb, position, body["user"]["id"], action["action_ts"], place)
+    place = _place(container.get("channel_id") or body["channel"]["id"], (body.get("message") or {}).get("thread_ts"))
+    position, user = int(choice) if choice.isdecimal() else 0, _id(body["user"]["id"])
+    return Action(_thread(fields[0]), _id(fields[1]), verb, position, user, _ts(action["action_ts"]), place)
 
 
 def action_input(action: Action) -> Click | Stop:
@@ -141,18 +169,18 @@ def action_input(action: Action) -> Click | Stop:
 
 def parse_submission(body: Json) -> tuple[ThreadId, Click, dict[str, str]]:
     """The thread, the click that a dialog amounts to, and the text of each field."""
-    view, user = body["view"], body["user"]["id"]
+    view, user = body["view"], _id(body["user"]["id"])
     thread, card, channel, thread_ts = json.loads(view["private_metadata"])
     texts = {key: _text(field[modals.FIELD].get("value") or "") for key, field in view["state"]["values"].items()}
     click = Click(
-        id=f"dialog:{view['id']}:{user}",
+        id=f"dialog:{_id(view['id'])}:{user}",
         user=user,
-        card=card,
-        verb="edit" if view["callback_id"] == "edit" else "deny",
-        place=Place(channel=channel, thread_ts=thread_ts),
+        card=_id(card),
+        verb={"edit": "edit", "reason": "deny"}[view["callback_id"]],
+        place=_place(channel, thread_ts),
         reason=texts.get("reason", "").strip(),
     )
-    return ThreadId.parse(thread), click, texts
+    return _thread(thread), click, texts
 
 
 def edited_arguments(card: Card, texts: dict[str, str]) -> tuple[Json, dict[str, str]]:
@@ -160,11 +188,11 @@ def edited_arguments(card: Card, texts: dict[str, str]) -> tuple[Json, dict[str,
     arguments, errors = dict(card.arguments), {}
     for block_id, (name, before) in modals.editable(card).items():
         after = texts.get(block_id, before)
-        if after.strip() == before.strip():  # Slack trims a field, even one that was not touched
+        if after.strip().splitlines() == before.strip().splitlines():  # Slack tidies even an untouched field
             continue
         try:
-            arguments[name] = after if isinstance(arguments[name], str) else json.loads(after)
-        except (ValueError, RecursionError):
+            arguments[name] = after if isinstance(arguments[name], str) else _shallow(from_json(after))
+        except ValueError:
             errors[block_id] = 'Write this as JSON, such as 5, true, "text" or ["a", "b"].'
     return arguments, errors
 
@@ -174,10 +202,38 @@ def place_of(thread: ThreadId, ts: str) -> Place:
     return Place(channel=thread.channel, thread_ts=None if ts == thread.ts else thread.ts)
 
 
-def _file(file: Json) -> Json:
-    return {
-        key: _text(value) if isinstance(value, str) else value for key, value in file.items() if key in _FILE_FIELDS
-    }
+def parse_file(file: Json) -> Json:
+    texts = {key: _text(file[key]) for key in _FILE_TEXTS if isinstance(file.get(key), str)}
+    return texts | ({"size": file["size"]} if isinstance(file.get("size"), int) else {})
+
+
+def _shallow(value: object, depth: int = 0) -> object:
+    if depth > MOST_DEPTH:
+        raise ValueError("it is nested too deeply")
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _shallow(item, depth + 1)
+    return value
+
+
+def _thread(text: str) -> ThreadId:
+    team, channel, ts = text.split(":")
+    return ThreadId(_id(team), _id(channel), _ts(ts))
+
+
+def _place(channel: str, thread_ts: str | None) -> Place:
+    return Place(channel=_id(channel), thread_ts=_ts(thread_ts) if thread_ts else None)
+
+
+def _id(value: str) -> str:
+    if not _ID.fullmatch(value):
+        raise ValueError(f"{value!r} is not an id")
+    return value
+
+
+def _ts(value: str) -> str:
+    if not _TS.fullmatch(value):
+        raise ValueError(f"{value!r} is not a timestamp")
+    return value
 
 
 def _text(value: str) -> str:
