@@ -6,7 +6,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from bot.delivery.slack import RefusedError, Slack, SlackError
-from bot.intake.parse import parse_message
+from bot.intake.parse import parse_file, parse_message
 from bot.threads import files
 from bot.threads.events import SlackMsg
 from bot.threads.inputs import Message, ThreadId
@@ -28,6 +28,7 @@ class Reader:
     def __init__(self, slack: Slack, people: People, thread: ThreadId, timezone: str) -> None:
         self._slack, self._people, self._thread, self._zone = slack, people, thread, ZoneInfo(timezone)
         self._files, self._bytes = MOST_FILES, MOST_FILE_BYTES
+        self._names: dict[str, str] = {}  # so that a lookup that fails is not tried again for every message
         self.unreadable: list[tuple[str, str]] = []  # name and reason
 
     def time(self, ts: str) -> str:
@@ -44,7 +45,7 @@ class Reader:
         unseen = await self._unseen(state, message.ts)
         if unseen is None:
             return Said(message, msg)
-        await asyncio.gather(*map(self._people.name, {other.user for other in unseen if other.user}))
+        await asyncio.gather(*map(self._name, {other.user for other in unseen if other.user}))
         earlier = []
         for other in reversed(unseen):
             other.text = await self._named(other.text)
@@ -68,17 +69,23 @@ class Reader:
             if not state.caught_up:
                 self.unreadable.append(("the thread so far", f"Slack answered {error}"))
             return None
-        fresh = {raw["ts"]: raw for raw in found if raw["ts"] not in state.seen and float(raw["ts"]) < float(before)}
-        return [message for raw in fresh.values() if (message := parse_message(raw, self._slack.me))]
+        fresh = (parse_message(raw, self._slack.me) for raw in found if raw.get("ts") not in state.seen)
+        # Every page repeats the thread's first message.
+        return list({each.ts: each for each in fresh if each and float(each.ts) < float(before)}.values())
+
+    async def _name(self, user: str) -> str:
+        if user not in self._names:
+            self._names[user] = await self._people.name(user)
+        return self._names[user]
 
     async def _named(self, text: str) -> str:
         text = text.replace(f"<@{self._slack.me.user}>", "").strip() if "<@" in text else text
         users = list(dict.fromkeys(_MENTION.findall(text)))[:MOST_NAMES]
-        names = {user: await self._people.name(user) for user in users}
+        names = {user: await self._name(user) for user in users}
         return _MENTION.sub(lambda found: f"@{names.get(found[1], found[1])}", text) if users else text
 
     async def _msg(self, message: Message) -> SlackMsg:
-        name = f"{await self._people.name(message.user)} ({message.user})" if message.user else f"{message.bot} (bot)"
+        name = f"{await self._name(message.user)} ({message.user})" if message.user else f"{message.bot} (bot)"
         content: str | list[Json] = message.text or "(no text)"
         if message.files:
             content = [history.text(message.text), *[b for file in message.files for b in await self._file(file)]]
@@ -90,7 +97,7 @@ class Reader:
                 raise files.UnreadableError(f"only the newest {MOST_FILES} files are read")
             self._files -= 1
             if not file.get("url_private"):  # as in a shared channel
-                file = (await self._slack.insist("files.info", 10, file=file["id"]))["file"]
+                file |= parse_file((await self._slack.insist("files.info", 10, file=file["id"]))["file"])
             return await self._download(file)
         except (files.UnreadableError, SlackError) as error:
             name = file.get("name") or file["id"]
@@ -104,7 +111,10 @@ class Reader:
         if (file.get("size") or 0) > files.MAX_BYTES:
             raise files.UnreadableError(f"it is over {files.MAX_BYTES // 1_000_000} MB")
         url = file.get("url_private_download") or file.get("url_private") or ""
-        content = await self._slack.download(url, files.MAX_BYTES)
+        try:
+            content = await self._slack.download(url, files.MAX_BYTES)
+        except ValueError:  # an app that shares a file kept elsewhere may give any address
+            raise files.UnreadableError("its address is not valid") from None
         blocks = await asyncio.to_thread(files.read, file.get("name") or "file", file.get("mimetype") or "", content)
         size = sum(len(block.get("text") or block["source"]["data"]) for block in blocks)
         if size > self._bytes:

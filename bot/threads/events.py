@@ -31,6 +31,13 @@ class Used(Event):
     user: str
 
 
+class Standing(Event):
+    """Whether someone who takes part is a guest, since `everyone` must not come to cover what they said or voted."""
+
+    user: str
+    guest: bool
+
+
 class Terms(BaseModel):
     """Who may decide a card, and until when."""
 

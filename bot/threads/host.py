@@ -9,6 +9,7 @@ from bot.database import OUTAGE
 from bot.threads import events as t
 from bot.threads import rights
 from bot.threads.inputs import Input, Late, Stray
+from bot.threads.people import GROUP_AGE
 from bot.threads.state import requester
 from bot.views.blocks import literal
 from pipelines import events as e
@@ -75,6 +76,8 @@ class ThreadHost(Host):
         if tool.effect != "read":
             self._writes[call.id] = call
             await self._sit_out_pause(tool)
+        if askers := self._services.config.tool(tool.name).askers:
+            await self._services.people.load_groups(askers, GROUP_AGE)
         if (card := self._state.card_of.get(call)) and card.terms:
             await self._services.people.load_groups(card.terms.approvers, age=1)
         if card or tool.effect != "read":

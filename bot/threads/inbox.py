@@ -13,6 +13,7 @@ from bot.threads import events as t
 from bot.threads import policy
 from bot.threads.context import Reader
 from bot.threads.inputs import Click, Input, Late, Message, Place, Stop, Stray, Trigger
+from bot.threads.people import GROUP_AGE
 from bot.threads.policy import Outcome
 from bot.threads.rights import Person
 from bot.threads.store import entry_id, read_entry
@@ -21,8 +22,6 @@ from pipelines.log import UnknownFormatError
 
 if TYPE_CHECKING:
     from bot.threads.worker import Worker
-
-GROUP_AGE = 30  # seconds; a click always fetches its card's groups afresh
 
 
 class Inbox:
@@ -132,6 +131,7 @@ class Inbox:
         said = await reader.read(state, message, asks=asks)
         if asks:
             await self._worker.recall_notes()
+        self._tend()  # who may withdraw a card depends on its terms, which may have changed
         outcome = policy.decide(state, facts(), person, said)
         if asks and reader.unreadable:
             lines = [f"I could not read {blocks.literal(name)}: {text.escape(why)}." for name, why in reader.unreadable]

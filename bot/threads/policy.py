@@ -38,12 +38,14 @@ class Said:
 def decide(state: ThreadState, facts: Facts, person: Person, act: Said | Click | Stop) -> Outcome:
     match act:
         case Said():
-            return _said(state, facts, person, act)
+            outcome = _said(state, facts, person, act)
         case Stop():
             return _stop(state, facts, person, act)
-    if not (card := state.cards.get(act.card)) or not card.terms:
-        return Outcome(private="That card is already settled, so your click changed nothing.")
-    return _click(state, facts, person, act, card, card.terms)
+        case Click() if (card := state.cards.get(act.card)) and card.terms:
+            outcome = _click(state, facts, person, act, card, card.terms)
+        case _:
+            return Outcome(private="That card is already settled, so your click changed nothing.")
+    return Outcome(_standing(state, person) + outcome.events, outcome.private) if outcome.events else outcome
 
 
 def is_addressed(state: ThreadState, facts: Facts, message: Message) -> bool:
@@ -70,7 +72,7 @@ def trigger(state: ThreadState, facts: Facts, maker: Person | None, fired: Trigg
         return []
     if maker and not rights.may_ask(state, facts, maker):
         return [t.Noticed(text=f"This schedule did not run, because {mention(maker.id)} may no longer ask me here.")]
-    events: list[e.Event] = []
+    events = _standing(state, maker) if maker else []
     if fired.alert:
         alert = t.SlackMsg(name=f"alert from {fired.name}", content=fired.alert, role="update", time=time, ts=fired.ts)
         events.append(t.Heard(msg=alert, alert=True))
@@ -94,7 +96,7 @@ def tend(state: ThreadState, facts: Facts) -> list[e.Event]:
             events += _expire(card)
             if card.kind == "limit":
                 break  # that stops the run, and with it the other cards
-        elif len(votes := rights.valid_votes(card, terms, facts)) >= terms.quorum:
+        elif len(votes := rights.valid_votes(state, facts, card, terms)) >= terms.quorum:
             events += _approve(card, votes)
         elif terms.remind and facts.now >= terms.remind and not card.reminded:
             places = _places(policy.notify or ["dm"], card, terms, facts)
@@ -110,6 +112,10 @@ def next_deadline(state: ThreadState) -> float | None:
     cards = [(card, card.terms) for card in state.cards.values() if card.terms]
     reminders = [terms.remind for card, terms in cards if terms.remind and not card.reminded]
     return min([terms.expires for _, terms in cards] + reminders, default=None)
+
+
+def _standing(state: ThreadState, person: Person) -> list[e.Event]:
+    return [t.Standing(user=person.id, guest=person.guest)] if person.guest != (person.id in state.guests) else []
 
 
 def _said(state: ThreadState, facts: Facts, person: Person, said: Said) -> Outcome:
@@ -158,9 +164,7 @@ def _click(state: ThreadState, facts: Facts, person: Person, click: Click, card:
         return Outcome(private=f"Only {mentions(terms.approvers)} may decide this.")
     match card.kind, click.verb:
         case ("approval", "approve") | ("outcome", "again") if card.warning != "running":
-            if person.id in card.votes:
-                return Outcome(private=f"Your approval is already counted. This needs {terms.quorum}.")
-            return Outcome([t.Voted(card=card.key, user=person.id)])
+            return _vote(card, person)
         case "approval", "edit":
             return _edit(state, facts, person, click, card)
         case "outcome", "happened" | "skip":
@@ -174,6 +178,13 @@ def _click(state: ThreadState, facts: Facts, person: Person, click: Click, card:
     return Outcome(private="That is not one of this card's choices.")
 
 
+def _vote(card: Card, person: Person) -> Outcome:
+    assert card.terms
+    if person.id in card.votes:
+        return Outcome(private=f"Your approval is already counted. This needs {card.terms.quorum}.")
+    return Outcome([t.Voted(card=card.key, user=person.id)])
+
+
 def _edit(state: ThreadState, facts: Facts, person: Person, click: Click, card: Card) -> Outcome:
     """The edited call gets a new card, so that no vote or click on the old one can count for it."""
     assert card.call
@@ -184,7 +195,7 @@ def _edit(state: ThreadState, facts: Facts, person: Person, click: Click, card: 
     except ToolError as error:
         return Outcome(private=f"Your edit was not applied. {escape(str(error))}")
     if signature(tool.name, arguments) == card.call.signature:
-        return Outcome([] if person.id in card.votes else [t.Voted(card=card.key, user=person.id)])
+        return _vote(card, person)
     if (ruling := rights.review(state, facts, card.call, tool, arguments)).approval == "deny":
         return Outcome(private=f"Your edit was not applied. {escape(ruling.reason)}")
     terms = rights.terms_for(state, facts, card, rights.policy_for(card, facts, arguments), editor=person.id)
@@ -194,7 +205,7 @@ def _edit(state: ThreadState, facts: Facts, person: Person, click: Click, card: 
     return Outcome(
         [
             t.Settled(card=card.key, decision="edited", by=[person.id]),
-            e.RequireUserConfirmEvent(reply_id=card.reply_id, tool_calls=[edited], definition=tool.definition),
+            e.RequireUserConfirmEvent(reply_id=card.reply_id, tool_calls=[edited], definition=card.call.definition),
             t.Edited(reply_id=card.reply_id, call_id=card.call.id, user=person.id),
         ]
     )

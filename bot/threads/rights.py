@@ -43,8 +43,7 @@ class Facts:
 
     def covers(self, named: Iterable[str], person: Person) -> bool:
         """A guest counts only where they or their group are named. A bot or an outsider never does."""
-        members = self.members(named)
-        return person.human and person.insider and (person.id in members or (EVERYONE in members and not person.guest))
+        return person.human and person.insider and _among(self.members(named), person.id, guest=person.guest)
 
 
 def is_group(name: str) -> bool:
@@ -71,12 +70,14 @@ def may_deny(card: Card, facts: Facts, person: Person) -> bool:
 
 def review(state: ThreadState, facts: Facts, call: Call, tool: Tool, arguments: Json) -> Ruling:
     assert state.run
-    if (askers := facts.config.tool(tool.name).askers) is not None and EVERYONE not in askers:
+    if (askers := facts.config.tool(tool.name).askers) is not None:
         # Everyone who steered the run counts, or they could borrow the requester's rights.
-        steering = {msg.user or msg.owner for msg in requests(state.run)}
-        if not facts.members(steering - set(askers)) <= facts.members(askers):
-            return Ruling("deny", f"Someone who asked for this may not use {tool.name}.")
-    match approval_for(state.run, facts, call, arguments):
+        allowed = facts.members(askers)
+        for name in {msg.user or msg.owner for msg in requests(state.run)} - set(askers):
+            users = facts.members([name]) or {name}  # a group that Slack will not list gains nothing by that
+            if not all(_among(allowed, user, guest=user in state.guests) for user in users):
+                return Ruling("deny", f"Someone who asked for this may not use {tool.name}.")
+    match approval_for(state.run, facts, call, tool, arguments):
         case "auto":
             return Ruling("auto")
         case "deny":
@@ -84,9 +85,8 @@ def review(state: ThreadState, facts: Facts, call: Call, tool: Tool, arguments: 
     return Ruling("ask")
 
 
-def approval_for(run: Run, facts: Facts, call: Call, arguments: Json) -> str:
-    """`auto`, `ask`, `deny` or a policy's name."""
-    tool = facts.tool(call.name) or facts.tool(call.asked_for)
+def approval_for(run: Run, facts: Facts, call: Call, tool: Tool | None, arguments: Json) -> str:
+    """`auto`, `ask`, `deny` or a policy's name. Until a call is first cleared, its name is only the model's for it."""
     settings = facts.config.tool(tool.name if tool else call.name)
     for rule in settings.rules:
         if _matches(rule, arguments) and not (rule.max_per_run and _uses(rule, run, call) >= rule.max_per_run):
@@ -97,7 +97,7 @@ def approval_for(run: Run, facts: Facts, call: Call, arguments: Json) -> str:
 def policy_for(card: Card, facts: Facts, arguments: Json) -> ApprovalTable:
     if card.call is None or card.kind == "question":
         return _BY_DEFAULT
-    approval = approval_for(card.run, facts, card.call, arguments)
+    approval = approval_for(card.run, facts, card.call, facts.tool(card.call.name), arguments)
     if approval == "auto" and card.editor:
         return ApprovalTable(approvers=[card.editor])
     return facts.config.approvals.get(approval, _BY_DEFAULT)
@@ -118,9 +118,9 @@ def terms_for(state: ThreadState, facts: Facts, card: Card, policy: ApprovalTabl
     )
 
 
-def valid_votes(card: Card, terms: Terms, facts: Facts) -> list[str]:
-    members = facts.members(terms.approvers)
-    return [user for user in card.votes if (user in members or EVERYONE in members) and user not in terms.barred]
+def valid_votes(state: ThreadState, facts: Facts, card: Card, terms: Terms) -> list[str]:
+    members, votes = facts.members(terms.approvers), (user for user in card.votes if user not in terms.barred)
+    return [user for user in votes if _among(members, user, guest=user in state.guests)]
 
 
 def stands(state: ThreadState, facts: Facts, call: Call) -> bool:
@@ -129,7 +129,11 @@ def stands(state: ThreadState, facts: Facts, call: Call) -> bool:
     if card is None or card.decision not in ("approved", "again"):
         return False
     terms = terms_for(state, facts, card, policy_for(card, facts, card.arguments))
-    return len(valid_votes(card, terms, facts)) >= terms.quorum
+    return len(valid_votes(state, facts, card, terms)) >= terms.quorum
+
+
+def _among(members: set[str], user: str, *, guest: bool) -> bool:
+    return user in members or (EVERYONE in members and not guest)
 
 
 def _uses(rule: Rule, run: Run, call: Call) -> int:

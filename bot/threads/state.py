@@ -20,6 +20,7 @@ class ThreadState(State):
         self.caught_up = ""  # no message up to this ts is missing
         self.speakers: set[str] = set()
         self.askers: set[str] = set()
+        self.guests: set[str] = set()
         self.owner = ""  # of the alert or schedule that began the thread
         self.alerts = 0
         self.writers: set[str] = set()  # whose answer, edit or correction entered the live run
@@ -70,6 +71,9 @@ class ThreadState(State):
         self._spoke(event.ts, event.user, addressed=True)
         self.writers.add(event.user)
         self.refused.clear()
+
+    def _stood(self, event: t.Standing, _: None) -> None:
+        self.guests = self.guests | {event.user} if event.guest else self.guests - {event.user}
 
     def _spoke(self, ts: str, user: str, *, addressed: bool) -> None:
         self.seen[ts] = addressed or self.seen.get(ts, False)
@@ -135,6 +139,9 @@ class ThreadState(State):
         super()._settle(call, status, result)
         if (card := self.card_of.get(call)) and not card.final:
             self._close(card, "resolved" if status in ("ok", "error") else "cancelled", note=status)
+        for card in self.cards.values() if call.starts else ():
+            if card.kind == "approval" and card.call and card.call.signature == call.signature:
+                card.warning, card.revision = "unsure" if call.signature in self.unsure else "ran", card.revision + 1
 
     # Cards
 
@@ -271,6 +278,7 @@ def requester(run: Run) -> str:
 _HANDLERS: dict[type[e.Event], Any] = {
     t.Heard: ThreadState._heard,
     t.Used: ThreadState._used,
+    t.Standing: ThreadState._stood,
     e.ReplyStartEvent: ThreadState._started,
     e.ReplyEndEvent: ThreadState._ended,
     e.VerdictEvent: ThreadState._judged,
