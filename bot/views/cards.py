@@ -46,6 +46,7 @@ def card_pieces(card: Card, thread: ThreadId, origin: str = "") -> list[Piece]:
         foot.insert(0, b.section(_WARNINGS[card.warning]))
     if not card.decision:
         foot.append({"type": "actions", "elements": _controls(card, f"{thread} {card.key}")})
+        title = f":raised_hand: {title}"
     return b.framed([*([b.context(origin)] if origin else []), b.section(title)], bodies, foot, preview)
 
 
@@ -68,7 +69,7 @@ def _terms(card: Card) -> str:
     terms = card.terms
     assert terms
     who = b.mentions(terms.approvers)
-    needs = f"Needs {terms.quorum} of {who}" if terms.quorum > 1 else f"Waiting for {who}"
+    needs = f"Needs {terms.quorum} approvals from {who}" if terms.quorum > 1 else f"Waiting for {who}"
     if card.kind == "outcome" and terms.quorum > 1:
         needs = f"Waiting for {who} · running it again needs {terms.quorum}"
     notes = [needs + (", other than those who asked" if terms.barred else "")]

@@ -14,7 +14,7 @@ from pipelines.records import Call, Reply, Run
 from pipelines.team import ASSIGN
 from pipelines.tools import Json
 
-DRAFT = "Draft, not checked yet"
+DRAFT = "Draft for review"
 MOST_LISTED = 40
 
 
@@ -31,8 +31,7 @@ def pieces(entry: shown.Entry, thread: ThreadId, link: Callable[[str], str]) -> 
         case shown.Judgement():
             return _judgement(entry.goalkeeper, entry.round)
         case shown.Answer():
-            head = [b.context(f"{_name(entry.reply)} · {DRAFT}")] if entry.look == "draft" else []
-            return b.framed(head, b.prose_bodies(entry.reply.text), answer_foot(entry), entry.reply.text)
+            return b.framed(_answer_head(entry), b.prose_bodies(entry.reply.text), answer_foot(entry), entry.reply.text)
         case shown.Failure():
             return _failure(entry.run)
         case shown.Notice():
@@ -48,6 +47,12 @@ def pieces(entry: shown.Entry, thread: ThreadId, link: Callable[[str], str]) -> 
             text = f"{entry.count} more alert{'s' * (entry.count != 1)} joined this thread"
             return [Piece([b.context(f":bell: {text}")], text)]
     raise TypeError(f"{type(entry).__name__} is not a message")
+
+
+def _answer_head(answer: shown.Answer) -> list[Json]:
+    if answer.look == "draft":
+        return [b.context(f"{_name(answer.reply)} · {DRAFT}")]
+    return [{"type": "divider"}] if answer.run.root.rounds else []  # sets it apart from the drafts and verdicts
 
 
 def answer_foot(answer: shown.Answer) -> list[Json]:
@@ -72,7 +77,7 @@ def _figures(run: Run) -> str:
 def _aside(head: str, text: str, preview: str) -> list[Piece]:
     """Short prose is shown small, so that the answer stands out. Anything with structure keeps it."""
     if (prose := words.prose(text)) is not None:
-        return [Piece([b.context(head), b.context(b.plain(prose))], preview)]
+        return [Piece([b.context(head, b.plain(prose))], preview)]
     return b.framed([b.context(head)], b.prose_bodies(text), [], preview)
 
 
@@ -90,7 +95,7 @@ def _judgement(goalkeeper: Reply, number: int) -> list[Piece]:
     judged = goalkeeper.rounds[number - 1]
     assert judged.validator
     mark = ":white_check_mark:" if judged.verdict == "pass" else ":x:"
-    head = f"{_name(judged.validator.speaker)} · round {number} · {mark} verdict: {judged.verdict}"
+    head = f"{_name(judged.validator.speaker)} · round {number} · {mark} *verdict: {judged.verdict}*"
     text = judged.validator.last_words
     if judged.check and judged.check.status != "ok":
         head += f", because the check {b.literal(judged.check.name)} failed"
@@ -138,8 +143,11 @@ def _report(calls: Sequence[Call]) -> list[str]:
         items += [b.literal(name) + (f" × {count}" if count > 1 else "") for name, count in reads.items()]
         if items:
             kept = items[: max(room, 3)]
-            more = [f"• and {len(items) - len(kept)} more, in `touchline audit`"] * (len(kept) < len(items))
-            lines += [f"*{title}*", *(f"• {item}" for item in kept), *more]
+            more = [f"and {len(items) - len(kept)} more, in `touchline audit`"] * (len(kept) < len(items))
+            if len(items) in (1, len(reads)):
+                lines.append(f"*{title}:* {', '.join(kept + more)}")
+            else:
+                lines += [f"*{title}:*", *(f"• {item}" for item in kept + more)]
             room -= len(kept)
     return lines
 
@@ -152,5 +160,5 @@ def _plan(plan: shown.Plan) -> Json:
         waits = " (waiting for a person)" if state == "waiting" else ""
         title = words.defuse(f"{words.clip(task.arguments['member'], 60)}: {title}{waits}")
         tasks.append({"task_id": str(at), "title": title, "status": "pending" if waits else state})
-    done = sum(task.status is not None for task in plan.tasks)
-    return {"type": "plan", "title": f"{done} of {len(plan.tasks)} tasks ended", "tasks": tasks}
+    done = sum(task.status == "ok" for task in plan.tasks)
+    return {"type": "plan", "title": f"{done} of {len(plan.tasks)} tasks done", "tasks": tasks}
