@@ -35,7 +35,7 @@ _PRODUCTION = ("SLACK_", "REDIS_URL", "TOUCHLINE_")
 _ALERT = {
     "color": "danger",
     "title": "[FIRING] HighErrorRate checkout",
-    "text": "More than 5% of requests have failed for 10 minutes.",
+    "text": "Over 5% of requests have failed for 10 min.",
 }
 
 

@@ -9,7 +9,7 @@ from pipelines.history import STOPPED
 from pipelines.team import ASSIGN
 
 _CHECKOUT = {"service": "checkout"}
-_ROLL_BACK, _MEASURE = "Roll checkout back to v41", "Measure checkout again"
+_ROLL_BACK, _MEASURE = "Ask to roll checkout back", "Measure checkout again"
 _CAUSE = f"{BROKEN} cut the database pool from 50 connections to 5"
 _TABLE_HEAD = "| checkout | At first | Now |\n|---|--:|--:|"
 _FIGURES = re.compile(r"runs (v\d+): ([\d.]+%) of requests fail, and p95 latency is ([\d,]+ ms)")
@@ -69,12 +69,12 @@ def _investigator(request: Request) -> Reply:
         return Reply(calls=[("metrics", _CHECKOUT)] + ([] if again else [("logs", _CHECKOUT)]))
     if again:
         return Reply(request.results[-1])
-    return Reply(f"{request.results[0]} The failures are timeouts waiting for a database connection.")
+    return Reply(f"{request.results[0]} Queries time out.")
 
 
 def _operator(request: Request) -> Reply:
     if _ROLL_BACK not in request.text:
-        found = f"{_CAUSE}. It went out 12 minutes ago, just before the errors began."
+        found = f"Twelve minutes ago, deploy {_CAUSE}."
         return Reply(found) if request.step else Reply(calls=[("deploys", _CHECKOUT)])
     if not request.step:
         return Reply(calls=[("roll_back", _CHECKOUT | {"version": "v41"})])

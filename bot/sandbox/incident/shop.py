@@ -12,8 +12,8 @@ _rolled_back_to: dict[str, str] = {}  # by thread
 async def metrics(service: Service, context: ToolContext) -> str:
     """The version that a service runs now, its share of failed requests and its latency."""
     if version := _rolled_back_to.get(context.thread):
-        return f"{service} runs {version}: 0.2% of requests fail, and p95 latency is 180 ms."
-    return f"{service} runs {BROKEN}: 18.4% of requests fail, and p95 latency is 5,020 ms."
+        return f"{service.title()} runs {version}: 0.2% of requests fail, and p95 latency is 180 ms."
+    return f"{service.title()} runs {BROKEN}: 18.4% of requests fail, and p95 latency is 5,020 ms."
 
 
 async def logs(service: Service, context: ToolContext) -> str:

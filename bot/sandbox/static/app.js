@@ -48,8 +48,8 @@ function drawChannel() {
   $("#channel textarea").placeholder = `Message ${title(channel).replace(" ", "")}`;
   if (isHome()) sync(list, view.home ? [view.home] : [], (home) => h("div.stack", {}, blocks(home.blocks, home)));
   else if (view.messages.length) drawMessages(list, view.messages, false);
-  else sync(list, [channel], () => h("div.empty", {}, h("h3", {}, title(channel)),
-    channel.is_im ? "Ask the team anything here." : "Mention @touchline to put the team to work. It answers in a thread."));
+  else sync(list, [channel], () => h("div.empty", {}, h("h3", {}, "Put the team to work"),
+    channel.is_im ? "Ask anything here." : "Mention @touchline below, and it answers in a thread."));
 
   const suggest = async (label) => {
     const posted = await act("suggest", { label });
@@ -57,6 +57,15 @@ function drawChannel() {
   };
   if (channel.has_bot) sync($("#suggestions"), view.suggestions, (label) => h("button", { onclick: () => suggest(label) }, label));
   else sync($("#suggestions"), [null], () => h("button", { onclick: () => act("invite") }, "Invite Touchline to this channel"));
+}
+
+// A card that counts this person's vote and is still open needs someone else, which nobody expects to be themselves.
+function drawHandover() {
+  const hasMyVote = (block) => block.type === "context" && block.elements[0].text?.split("so far:")[1]?.includes(view.user);
+  const voted = view.thread.some((post) => post.blocks?.some(hasMyVote));
+  sync($("#handover"), voted ? [view.user] : [], (me) => h("div", {},
+    h("span", {}, `${view.names[me]} has approved, and it takes more than one person.`),
+    view.people.filter((user) => user !== me).map((user) => h("button", { onclick: () => go({ user }) }, `Switch to ${view.names[user]}`))));
 }
 
 function drawThread() {
@@ -96,6 +105,7 @@ function draw() {
   drawSidebar();
   drawChannel();
   drawThread();
+  drawHandover();
   sync($("#modal"), view.modal ? [view.modal] : [], modalForm);
   if (view.modal) $("#modal").showModal();
   else $("#modal").close();

@@ -1,0 +1,120 @@
+"""The scripted incident, in a real sandbox."""
+
+import asyncio
+
+from playwright.async_api import expect
+
+from bot.sandbox.workspace import ALERTS, ALICE, BOB, GENERAL, OPS
+from tests.sandbox.running import Sandbox
+from tests.support.screen import text_of
+from tests.support.waiting import eventually
+
+
+def button(tab, name):
+    return tab.get_by_role("button", name=name, exact=True)
+
+
+async def fire(tab, sandbox):
+    await tab.goto(sandbox.url)
+    await button(tab, "Fire an alert").click()
+    await expect(button(tab, "Approve")).to_be_visible()
+    return tab.locator("#thread")
+
+
+async def switch(tab, name):
+    await button(tab, f"Switch to {name}").click()
+    await expect(tab.get_by_role("button", name=name, pressed=True)).to_be_visible()
+
+
+async def test_an_alert_leads_through_two_approvals_to_a_streamed_and_verified_answer(tmp_path, tab):
+    async with Sandbox(tmp_path) as sandbox:
+        thread = await fire(tab, sandbox)
+        await expect(tab.get_by_role("note")).to_contain_text("Scripted model")
+        await expect(thread.locator(".plan li")).to_have_count(3)
+        await expect(thread).to_contain_text("18.4% of requests fail")
+
+        await button(tab, "Approve").click()
+        await switch(tab, "Carol")
+        await button(tab, "Approve").click()
+        await expect(thread.locator(".private")).to_contain_text("Only @oncall may decide")
+        await tab.locator("#people").get_by_role("button", name="Bob").click()
+        await expect(thread.locator(".private")).to_have_count(0)
+        await expect(thread).not_to_contain_text("Rolled")
+        streamed = tab.locator(".streaming", has_text="Checkout has recovered").wait_for()
+        await asyncio.gather(streamed, button(tab, "Approve").click())
+
+        answer = thread.locator(".message", has_text="Verified in round 2")
+        await expect(answer.get_by_role("row", name="Version").get_by_role("cell")).to_have_text(
+            ["Version", "v42", "v41"]
+        )
+        for words in ("Approved by @Alice, @Bob", "verdict: fail", "verdict: pass"):
+            await expect(thread).to_contain_text(words)
+    assert len(sandbox.log.splitlines()) == 2
+
+
+async def test_an_edit_changes_what_runs_and_what_the_answer_says(tmp_path, tab):
+    async with Sandbox(tmp_path) as sandbox:
+        thread = await fire(tab, sandbox)
+        await tab.get_by_label("More options").click()
+        await tab.get_by_role("menuitem", name="Edit").click()
+        await tab.get_by_label("version").fill("v7")
+        await button(tab, "Save and approve").click()
+        await expect(tab.get_by_role("dialog")).to_contain_text("'v40' or 'v41'")
+        await tab.get_by_label("version").fill("v40")
+        await button(tab, "Save and approve").click()
+        await expect(thread).to_contain_text("as edited by @Alice")
+        await expect(thread).to_contain_text("Replaced by an edit")
+        await switch(tab, "Bob")
+        await button(tab, "Approve").click()
+
+        answer = thread.locator(".message", has_text="Verified in round 2")
+        await expect(answer).to_contain_text("Rolled checkout back to v40")
+        await expect(answer).not_to_contain_text("v41")
+
+
+async def test_a_reaction_stops_the_run_and_a_follow_up_is_told_that_this_is_a_script(tmp_path, tab):
+    async with Sandbox(tmp_path) as sandbox:
+        thread = await fire(tab, sandbox)
+        card = thread.locator(".message", has_text="asks to run")
+        await card.hover()
+        await card.get_by_label("Add reaction").click()
+        await tab.get_by_role("menuitem", name="octagonal_sign").click()
+        await expect(thread).to_contain_text("Stopped by @Alice")
+        await expect(thread).to_contain_text("Never began: roll_back(")
+        await expect(button(tab, "Approve")).to_have_count(0)
+
+        await tab.get_by_label("Reply", exact=True).fill("@touchline go on")
+        await tab.keyboard.press("Enter")
+        await expect(thread).to_contain_text("I am a script")
+
+
+async def test_each_way_of_refusing_the_rollback_ends_truthfully(tmp_path):
+    async def ending(channel, refuse):
+        thread = await sandbox.ask("what is wrong?", channel)
+        await thread.shows("Stop run")
+        await refuse(thread)
+        answer = text_of(await thread.shows("Verified in round 2"))
+        assert "still failing" in answer
+        assert "| Version | v42 | v42 |" in answer
+        await thread.say("@touchline thanks")
+        await thread.shows("knows one incident")
+        return answer
+
+    async def has_modal():
+        return (await sandbox.view(user=BOB))["modal"]
+
+    async def give_a_reason(thread):
+        await thread.click("Deny with reason", BOB)
+        await eventually(has_modal, "the modal")
+        await sandbox.act("submit", BOB, values={"reason": "Not during the sale."})
+
+    async with Sandbox(tmp_path) as sandbox:
+        denied, reasoned, withdrawn = await asyncio.gather(
+            ending(OPS, lambda thread: thread.click("Deny", ALICE)),
+            ending(GENERAL, give_a_reason),
+            ending(ALERTS, lambda thread: thread.say("@touchline wait for me")),
+        )
+    assert "denied. Alice gave no reason" in denied
+    assert "Bob said: Not during the sale." in reasoned
+    assert "withdrawn" in withdrawn
+    assert ["could not act" in answer for answer in (denied, reasoned, withdrawn)] == [False, False, True]
