@@ -7,6 +7,8 @@ from typing import Annotated
 from pydantic import Field
 
 from bot.oncall.channel import read_channel
+from bot.oncall.notes import remember
+from bot.oncall.schedules import ScheduleTool
 from bot.services import Services
 from pipelines import File, Output, Tool, tool
 
@@ -50,5 +52,11 @@ async def send_file(
 
 def builtins(services: Services) -> dict[str, Tool]:
     """Nothing here uses `services` until a tool is called, so the definitions need neither Slack nor Redis."""
-    tools = (ASK_USER, send_file, tool(partial(read_channel, services), effect="read"))
+    tools = (
+        ASK_USER,
+        send_file,
+        tool(partial(read_channel, services), effect="read"),
+        tool(partial(remember, services), effect="idempotent"),
+        ScheduleTool(services=services, effect="idempotent"),
+    )
     return {made.name: made for made in tools}

@@ -10,8 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bot.config.schema import AgentTable, Config, ToolSettings, ToolTable, suggest
+from bot.config.schema import AgentTable, Config, GoalkeeperTable, TeamTable, ToolSettings, ToolTable, suggest
 from bot.errors import SetupError
+from bot.oncall import runbooks
 from pipelines import Agent, Goalkeeper, TeamMember, TeamPipeline
 from pipelines.model import Model
 from pipelines.participant import Participant
@@ -84,10 +85,17 @@ class Crew:
         config = self._config
         if agent := config.agents.get(name):
             tools = [self._named(tool) for tool in agent.tools]
+            if agent.runbooks:
+                if runbooks.NAME in config.tools:
+                    raise ValueError(f"its runbooks need the name {runbooks.NAME}: rename [tools.{runbooks.NAME}].")
+                # Policy looks tools up by name. Agents' folders differ, but it treats them all alike.
+                self.tools[runbooks.NAME] = runbooks.runbook_tool(agent.runbooks)
+                tools.append(self.tools[runbooks.NAME])
             return Agent(name, agent.instructions, tools, self._model(agent))
         if team := config.teams.get(name):
+            tables: dict[str, AgentTable | TeamTable | GoalkeeperTable]
             tables = {**config.agents, **config.teams, **config.goalkeepers}
-            members = [TeamMember(self._participant(member), tables[member].description) for member in team.members]  # type: ignore[attr-defined]
+            members = [TeamMember(self._participant(member), tables[member].description) for member in team.members]
             leader = self._participant(team.leader)
             assert isinstance(leader, Agent)
             return TeamPipeline(leader, members, reset_members=team.reset_members, name=name)

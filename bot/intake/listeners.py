@@ -10,15 +10,16 @@ from typing import Any
 from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 
-from bot.database import SHARED, Script
 from bot.delivery.slack import SlackError
 from bot.intake import parse
+from bot.oncall import alerts, greeting, home
 from bot.services import Services
 from bot.threads.cache import catch_up
 from bot.threads.entries import Card
-from bot.threads.inputs import Input, Message, Place, Stop, ThreadId, Trigger
+from bot.threads.inputs import Input, Message, Place, Stop, ThreadId
 from bot.threads.workers import Workers
 from bot.views import modals
+from bot.views.home import DELETE
 from pipelines.tools import Json, ToolError
 
 REMEMBERED = 512  # inputs, so that a mention's second event costs nothing
@@ -27,21 +28,6 @@ _REFUSALS = {
     "full": "Too much is waiting in this thread. Please give me a moment, then try again.",
     "aside": "This thread was set aside after repeated crashes. Please start a new one.",
 }
-
-# Which thread an alert belongs to. A redelivery gets the answer that it got before.
-_GROUP = Script("""
-local window, alert = unpack(KEYS)
-local ts, seconds = ARGV[1], tonumber(ARGV[2])
-local root = redis.call('GET', alert)
-if root then return root end
-root = redis.call('GET', window)
-if not root or tonumber(ts) - tonumber(root) > seconds then
-  root = ts
-  redis.call('SET', window, root, 'EX', math.ceil(seconds) + 600)
-end
-redis.call('SET', alert, root, 'EX', 90000)
-return root
-""")
 
 
 class Intake:
@@ -80,7 +66,7 @@ class Intake:
         match event["type"]:
             case "message" | "app_mention":
                 if alert := parse.parse_alert(event, me, self._services.config, shared=shared):
-                    await self._on_alert(event["channel"], alert)
+                    await self._submit(await alerts.thread_for(self._services, event["channel"], alert), alert)
                 elif parsed := parse.parse_event(event, me, shared=shared):
                     await self._on_message(*parsed)
             case "reaction_added":
@@ -90,9 +76,15 @@ class Intake:
                 thread, ts = ThreadId(me.team, event["channel"], event["thread_ts"]), event["event_ts"]
                 stop = Stop(id=f"stop:{ts}", ts=ts, user=event["user"], place=parse.place_of(thread, ts))
                 await self._submit_if_known(thread, stop)
+            case "app_home_opened" if event.get("tab") == "home":
+                self._services.spawn(home.publish(self._services, event["user"]))
+            case "member_joined_channel" if event["user"] == me.user:
+                self._services.spawn(greeting.greet(self._services, event["channel"]))
 
     async def on_action(self, ack: Any, body: Json) -> None:
-        if action := parse.parse_action(body):
+        if body["actions"][0].get("action_id") == DELETE:
+            self._services.spawn(home.delete(self._services, body["user"]["id"], body["actions"][0]["value"]))
+        elif action := parse.parse_action(body):
             if action.verb in ("edit", "reason"):
                 await self._open_modal(action, body["trigger_id"])
             else:
@@ -130,13 +122,6 @@ class Intake:
             await self._submit(thread, stop.model_copy(update={"target": ""}))
         elif root := await self._services.catalog.root_of(channel, stop.target):
             await self._submit_if_known(ThreadId(team, channel, root), stop)
-
-    async def _on_alert(self, channel: str, alert: Trigger) -> None:
-        keys = [f"{SHARED}:alerts:{alert.name}", f"{SHARED}:alert:{channel}:{alert.ts}"]
-        root = await self._services.database.run(
-            _GROUP, keys, alert.ts, self._services.config.triggers[alert.name].group_for
-        )
-        await self._submit(ThreadId(self._slack.me.team, channel, root.decode()), alert)
 
     async def _submit_if_known(self, thread: ThreadId, given: Input) -> None:
         if await self._services.store.knows(thread):
