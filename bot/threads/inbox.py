@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
@@ -132,6 +133,8 @@ class Inbox:
         if asks:
             await self._worker.recall_notes()
         self._tend()  # who may withdraw a card depends on its terms, which may have changed
+        if any(later.id in self._hurried for later in self._queue):
+            said = replace(said, overtaken=True)
         outcome = policy.decide(state, facts(), person, said)
         if asks and reader.unreadable:
             lines = [f"I could not read {blocks.literal(name)}: {text.escape(why)}." for name, why in reader.unreadable]

@@ -33,6 +33,7 @@ class Said:
     message: Message
     msg: t.SlackMsg
     earlier: list[t.SlackMsg] | None = None  # None if they were not fetched
+    overtaken: bool = False  # by a stop of the run that it would have steered, so it is only context
 
 
 def decide(state: ThreadState, facts: Facts, person: Person, act: Said | Click | Stop) -> Outcome:
@@ -120,7 +121,7 @@ def _standing(state: ThreadState, person: Person) -> list[e.Event]:
 
 def _said(state: ThreadState, facts: Facts, person: Person, said: Said) -> Outcome:
     message, msg = said.message, said.msg
-    addressed = person.human and is_addressed(state, facts, message)
+    addressed = person.human and not said.overtaken and is_addressed(state, facts, message)
     refused = refusal(state, facts, person, message) if addressed else ""
     events: list[e.Event] = []
     answered = False
