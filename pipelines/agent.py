@@ -1,5 +1,6 @@
 """An agent: call the model, run the tools that it asks for, and go round until it answers."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import partial
@@ -30,7 +31,7 @@ class Toolbox:
         self._sets = [tool for tool in self.given if not isinstance(tool, Tool | ServerTool)]
         self._remote = [{"type": t.type, "name": t.name} for t in self.given if isinstance(t, ServerTool)]
         names = [tool.spec["name"] for tool in self._fixed] + [spec["name"] for spec in self._remote]
-        if twice := {name for name in names if names.count(name) > 1}:
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(f"Two tools are named {min(twice)!r}.")
         self._offered: list[Sequence[Tool]] | None = None
         self._by_name: dict[str, Tool] = {}
@@ -54,6 +55,10 @@ class Agent(Participant):
         self, name: str, instructions: str = "", tools: Iterable[AnyTool] = (), model: Model | str = DEFAULT_MODEL
     ) -> None:
         super().__init__(name)
+        if not isinstance(instructions, str):
+            raise TypeError(f"The instructions of {name!r} must be text. Give its tools as tools=[…].")
+        if isinstance(tools, str) or not isinstance(tools, Iterable):
+            raise TypeError(f"The tools of {name!r} must be a list of functions or tools, as in tools=[deploy].")
         self.instructions = instructions
         self.toolbox = Toolbox(tools)
         self.model = Claude(model) if isinstance(model, str) else model

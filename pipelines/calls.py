@@ -16,13 +16,16 @@ def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver) -> Plan:
     """Reads run together. Writes are asked about together, and run singly, in call order."""
     write_ahead = False
     for call in list(reply.batch.values()):
-        tool = tools.get(call.asked_for)
-        if call.stage == "done" or (tool and tool.delegated):
+        if call.stage == "done" or (write_ahead and driver.queued.get(call) is call.arguments):
+            continue  # a queued write is reviewed again when it is edited, and at its turn
+        if (tool := tools.get(call.asked_for)) and tool.delegated:
             continue
         if call.stage in ("new", "approved") and isinstance(step := _clear(call, tool, driver), e.Event):
             yield step
         writes = call.is_started_write or (tool is not None and tool.effect != "read")
-        if call.stage in ("new", "approved", "running") and not (writes and write_ahead):
+        if writes and write_ahead:
+            driver.queued[call] = call.arguments
+        elif call.stage in ("new", "approved", "running"):
             yield Job((reply.id, call.id), partial(_execute, call, tool, driver), call)
         write_ahead = write_ahead or (writes and call.status is None)
 

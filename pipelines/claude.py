@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 IDLE_SECONDS = 120  # a live stream is pinged far more often
+DEADLINE_SECONDS = 3600  # pings alone must not keep a reply open for ever
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _TOO_LONG = re.compile(
     r"too long|too large|too many (images|pages)|maximum of \d+ (images|PDF)|process (image|PDF)", re.I
@@ -58,8 +59,9 @@ class Claude:
             body = self._body(request)
             response = await client.post("/v1/messages", content=body, cast_to=httpx2.Response, stream=True)
             try:
-                async for chunk in response.aiter_bytes():
-                    reading.feed(chunk)
+                async with asyncio.timeout(DEADLINE_SECONDS):
+                    async for chunk in response.aiter_bytes():
+                        reading.feed(chunk)
             finally:
                 await response.aclose()
         except anthropic.APIStatusError as error:
@@ -67,7 +69,7 @@ class Claude:
         except anthropic.APIConnectionError as error:
             if not reading.usage:
                 raise ModelError("Claude cannot be reached.", "unreachable", wait=0.5) from error
-        except (httpx2.HTTPError, ValueError):
+        except (httpx2.HTTPError, TimeoutError, ValueError, LookupError):
             pass  # reported below, like any other stream that did not finish
         usage = priced(self.model, reading.usage, self.price)
         if not reading.finished:
@@ -98,11 +100,14 @@ class _Reading:
         self.usage: Json = {}
         self.stop_reason = self.detail = self.error = ""
         self.finished = self._broken = False
-        self._on_text, self._rest = on_text, b""
+        self._on_text, self._rest = on_text, bytearray()
         self._pieces: dict[str, list[str]] = {}  # of the open block, by field
 
     def feed(self, chunk: bytes) -> None:
-        *lines, self._rest = (self._rest + chunk).split(b"\n")
+        self._rest += chunk
+        if b"\n" not in chunk:  # a fetched document is one line of many megabytes
+            return
+        *lines, self._rest = self._rest.split(b"\n")
         for line in lines:
             if line.startswith(b"data:"):
                 self._take(from_json(line[5:], cache_strings="keys"))
@@ -167,7 +172,8 @@ def _refused(error: "anthropic.APIStatusError") -> ModelError:
         return ModelError("Claude refused its own earlier thinking.", "stale_thinking")
     if status == 401:
         return ModelError("Anthropic refused the API key. Check ANTHROPIC_API_KEY.", "fatal")
-    return ModelError(f"Claude refused the request (HTTP {status}): {said}", "fatal")
+    about_content = status == 400 and said.startswith("messages.")
+    return ModelError(f"Claude refused the request (HTTP {status}): {said}", "declined" if about_content else "fatal")
 
 
 def _made_files(content: list[Json]) -> list[str]:

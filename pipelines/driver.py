@@ -4,13 +4,16 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from pipelines import events as e
 from pipelines.host import Host
 from pipelines.records import Call, Reply, Stage
 from pipelines.state import State
+from pipelines.tools import Json
 
+CROWD = 16  # with more jobs than this, those that end together share one planning pass
 CUT_SHORT = (
     "The call was interrupted while it ran. Its outcome is unknown and must be checked before it is tried again."
 )
@@ -47,6 +50,8 @@ class Driver:
         self.entry, self.state, self.host = entry, state, host
         self.halted = False  # a halted driver starts no job
         self.failure: Exception | None = None  # a fault of the program or the host, for the owner to raise
+        self.queued: dict[Call, Json] = {}  # writes that wait their turn, with the arguments that were reviewed
+        self._planned = True
         self._running: dict[Hashable, tuple[Job, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -59,9 +64,9 @@ class Driver:
         """Take inputs, all or none, and act on them at once."""
         _check(self.state, inputs)
         for event in inputs:
+            if isinstance(event, e.UserInterruptEvent) or (self.state.live and self.state.live.stop):
+                self._settle_plan()  # a stop ends what was asked before it, and nothing that is asked after it
             self.append(event)
-            if isinstance(event, e.UserInterruptEvent):
-                self._settle_plan()  # so that a message after the stop belongs to the next run
         self.advance()
 
     def append(self, event: e.Event) -> None:
@@ -70,7 +75,7 @@ class Driver:
         self.host.record(event)
 
     def advance(self) -> None:
-        jobs = self._settle_plan()
+        jobs, self._planned = self._settle_plan(), True
         for key in self._running.keys() - jobs.keys():
             self._running.pop(key)[1].cancel()
         if not self.halted:
@@ -136,6 +141,7 @@ class Driver:
         if run := self.state.live:
             yield from close(run.root, "interrupted") if run.stop else self.plan(self.entry, run.root)
         elif self.state.waiting is not None:
+            self.queued.clear()
             yield self.opening(self.entry, "entry")
 
     def _start(self, jobs: list[Job]) -> None:
@@ -151,20 +157,38 @@ class Driver:
                         self.append(e.RequireContinueEvent(reply_id=run.root.id, reason=reason))
                     continue
                 thinking += 1
-            self._running[job.key] = job, self.spawn(self._perform(job))
+            task = self.spawn(self._perform(job))
+            task.add_done_callback(partial(self._reap, job))
+            self._running[job.key] = job, task
 
     async def _perform(self, job: Job) -> None:
         try:
             event = await job.work()
-            if job.key in self._running and self._running[job.key][0] is job:
-                del self._running[job.key]
+            if self._retire(job):
                 self.append(event)
-                self.advance()
+                self._planned = False
+                if len(self._running) > CROWD:
+                    await asyncio.sleep(0)
+                if not self._planned:
+                    self.advance()
         except Exception as failure:
-            self._running.pop(job.key, None)
-            self.failure = self.failure or failure
-            self.halt()
-            self.host.changed()
+            self._retire(job)
+            self._fail(failure)
+
+    def _reap(self, job: Job, _: object) -> None:
+        if self._retire(job):  # as when its event loop ends
+            self._fail(RuntimeError("A call was cancelled from outside the pipeline."))
+
+    def _retire(self, job: Job) -> bool:
+        """Take a job off the running ones, unless it was dropped earlier."""
+        if current := job.key in self._running and self._running[job.key][0] is job:
+            del self._running[job.key]
+        return current
+
+    def _fail(self, failure: Exception) -> None:
+        self.failure = self.failure or failure
+        self.halt()
+        self.host.changed()
 
 
 def close(reply: Reply, ending: e.Ending, reason: str = "") -> Plan:
@@ -176,7 +200,8 @@ def close(reply: Reply, ending: e.Ending, reason: str = "") -> Plan:
         if call.stage != "done" and call.is_started_write:
             yield e.ToolResultEvent(reply_id=reply.id, call_id=call.id, status="unknown", content=CUT_SHORT)
         elif call.stage != "done":
-            content = "The call was interrupted." if call.starts else "The call was interrupted before it began."
+            begun = call.starts or call.stage == "external"
+            content = "The call was interrupted." if begun else "The call was interrupted before it began."
             yield e.ToolResultEvent(reply_id=reply.id, call_id=call.id, status="interrupted", content=content)
     yield e.ReplyEndEvent(reply_id=reply.id, ending=ending, reason=reason)
 
@@ -189,22 +214,25 @@ def _check(state: State, inputs: tuple[e.Event, ...]) -> None:
         if (event.reply_id or answers) and (stopped or event.reply_id not in state.replies):
             known = ", ".join(state.replies) or "none"
             raise InputError(f"No open reply has reply_id {event.reply_id!r}. The open ones are: {known}.")
-        for call_id, stage in answers:
+        for call_id, stage, name in answers:
             call = state.call(event.reply_id, call_id)
             if not call or call.stage != stage or (event.reply_id, call_id) in answered:
                 raise InputError(
                     f"Reply {event.reply_id!r} has no call {call_id!r} waiting for {type(event).__name__}."
                 )
+            if name not in (None, call.name):
+                raise InputError(f"Call {call_id!r} is to {call.name}, not {name}. Only its input can be edited.")
             answered.add((event.reply_id, call_id))
         stopped = stopped or isinstance(event, e.UserInterruptEvent)
 
 
-def _answers(event: e.Event) -> list[tuple[str, Stage]]:
+def _answers(event: e.Event) -> list[tuple[str, Stage, str | None]]:
+    """Each call that an input answers: its id, the stage that it must be in, and its tool if that is named."""
     match event:
         case e.UserConfirmResultEvent():
-            return [(result.tool_call.id, "asking") for result in event.confirm_results]
+            return [(result.tool_call.id, "asking", result.tool_call.name) for result in event.confirm_results]
         case e.ExternalExecutionResultEvent():
-            return [(result.call_id, "external") for result in event.execution_results]
+            return [(result.call_id, "external", None) for result in event.execution_results]
         case e.OutcomeEvent():
-            return [(event.call_id, "unknown")]
+            return [(event.call_id, "unknown", None)]
     return []

@@ -124,6 +124,7 @@ class VerdictEvent(Event):
 class ReplyEndEvent(Event):
     ending: Ending = "completed"
     reason: str = ""
+    declined: bool = False  # the model would not read what it was last told, so that is never sent again
     text: str = Field(default="", exclude=True)  # filled in by the fold, so that it is stored once
 
 

@@ -6,7 +6,8 @@ Thinking is signed over everything before it, so what is once told must come out
 import html
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import takewhile
 
 from pipelines.events import Msg, Status
 from pipelines.records import Call, Reply, Round
@@ -14,6 +15,7 @@ from pipelines.tools import Json
 
 NUDGE = "Your reply was empty. Answer now, in words."
 STOPPED = "The request above was stopped. Do not carry on with it unless you are asked again."
+WITHHELD = "(This is left out, because you declined to go on after it.)"
 _THINKING = ("thinking", "redacted_thinking")
 _OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:message|evidence|goal|reply|call|result|summary)\b)", re.IGNORECASE)
 
@@ -109,14 +111,19 @@ def stop_note(root: Reply) -> Msg:
     return Msg(name="system", content=STOPPED + _writes(root), role="context")
 
 
-def without_thinking(history: Sequence[Json]) -> list[Json]:
-    kept = ({**m, "content": [b for b in m["content"] if b["type"] not in _THINKING]} for m in history)
+def visible(content: Sequence[Json]) -> list[Json]:
+    return [block for block in content if block["type"] not in _THINKING]
+
+
+def without_thinking(history: Sequence[Json], and_calls: Collection[str] = ()) -> list[Json]:
+    kept = ({**m, "content": [b for b in visible(m["content"]) if b.get("id") not in and_calls]} for m in history)
     return [message for message in kept if message["content"]]
 
 
 def unresolved(history: Sequence[Json]) -> set[str]:
-    """The server tool calls of the last turn that have no result yet."""
-    blocks = history[-1]["content"] if history and history[-1]["role"] == "assistant" else []
+    """The server tool calls of the last turn that have no result yet. A turn that paused is several messages."""
+    turn = takewhile(lambda message: message["role"] == "assistant", reversed(history))
+    blocks = [block for message in turn for block in message["content"]]
     return {b["id"] for b in blocks if b["type"] == "server_tool_use"} - {b.get("tool_use_id") for b in blocks}
 
 

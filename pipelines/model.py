@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 from pipelines.events import Usage
 from pipelines.tools import File, Json
 
-Fault = Literal["passing", "unreachable", "too_long", "stale_thinking", "fatal"]
+Fault = Literal["passing", "unreachable", "too_long", "stale_thinking", "declined", "fatal"]
 
 
 @dataclass

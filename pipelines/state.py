@@ -34,7 +34,7 @@ class State:
         """The content of the agent's next user message, and how many messages it will then have heard."""
         context = reply.context
         if not reply.listens or history.unresolved(context.history):
-            return context.pending, context.heard
+            return [*context.pending], context.heard
         return self._user_content(reply, len(self.messages)), len(self.messages)
 
     def apply(self, event: e.Event) -> None:
@@ -89,9 +89,9 @@ class State:
             case e.SummaryEvent():
                 run.cost += event.usage.cost
                 context = reply.context
-                context.history, context.tokens, context.heard = [], 0, event.heard
-                unanswered = [history.text(reply.prompt)] if reply.prompt else []
-                context.pending = [history.text(history.quoted("summary", event.text)), *unanswered]
+                context.history = [{"role": "user", "content": [history.text(history.quoted("summary", event.text))]}]
+                context.pending = [history.text(reply.prompt)] if reply.prompt else []
+                context.tokens, context.heard = 0, event.heard
             case e.RequireContinueEvent():
                 run.at_limit = True
             case e.ContinueEvent():
@@ -156,7 +156,7 @@ class State:
         for block in event.content:
             if block["type"] == "tool_use":
                 self._add_call(run, reply, block["id"], block["name"], block["input"])
-        if passages or reply.batch or event.paused:
+        if history.visible(event.content):
             context.history.append({"role": "assistant", "content": event.content})
         if reply.batch:
             reply.text = ""  # words before a call are not yet a reply
@@ -201,7 +201,7 @@ class State:
             elif status != "error":
                 self.unsure[call.signature] = call.id
         reply = call.reply
-        if all(sibling.stage == "done" for sibling in reply.batch.values()):
+        if all(sibling.stage == "done" for sibling in reversed(reply.batch.values())):
             if reply.kind != "goalkeeper":
                 reply.context.pending += map(history.result_block, reply.batch.values())
             reply.batch = {}
@@ -221,8 +221,11 @@ class State:
         reply.last_words = reply.speaker.last_words
         context = reply.context
         if dangling := history.unresolved(context.history):  # it would fail every later request
-            kept = [block for block in context.history[-1]["content"] if block.get("id") not in dangling]
-            context.history = history.without_thinking([*context.history[:-1], {"role": "assistant", "content": kept}])
+            context.history = history.without_thinking(context.history, dangling)
+        if event.declined:
+            self._withhold(reply)
+        elif reply.prompt and reply.kind != "goalkeeper" and not reply.succeeded:
+            context.pending.append(history.text(history.STOPPED))  # or it would do this along with its next task
         if reply.rounds and reply.rounds[-1].verdict:
             reply.speaker.context.pending.append(history.text(history.last_verdict(reply)))
         if reply.resets:
@@ -239,9 +242,16 @@ class State:
             self.messages += self._later
             self._later = []
 
+    def _withhold(self, reply: Reply) -> None:
+        """Leave out what the model declined to read, or it would decline every later request too."""
+        context = reply.context
+        context.pending = [b | {"content": history.WITHHELD} for b in context.pending if b["type"] == "tool_result"]
+        if reply.listens:  # a request that no run has taken up gets a try of its own
+            for at in range(context.heard, len(self.messages) if self.waiting is None else self.waiting):
+                self.messages[at] = self.messages[at].model_copy(update={"content": history.WITHHELD})
+
 
 def _passages(content: list[Json]) -> list[str]:
     """The visible text. Citations split one passage into many blocks, and server tools separate passages."""
-    shown = (block for block in content if "thinking" not in block["type"])
-    groups = groupby(shown, key=lambda block: block["type"] == "text")
+    groups = groupby(history.visible(content), key=lambda block: block["type"] == "text")
     return ["".join(block["text"] for block in blocks) for is_text, blocks in groups if is_text]

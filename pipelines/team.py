@@ -37,7 +37,9 @@ class TeamPipeline(Participant):
             raise ValueError(f"The team {self.name!r} needs at least one member.")
         self.members: dict[str, Participant] = {}
         for member in members:
-            if member.agent.name in (leader.name, *self.members):
+            if not isinstance(member, TeamMember) or not isinstance(member.agent, Participant):
+                raise TypeError(f"Give each member of {self.name!r} as TeamMember(agent, description).")
+            if member.agent.name == leader.name or member.agent.name in self.members:
                 raise ValueError(f"Two participants of the team {self.name!r} are named {member.agent.name!r}.")
             self.members[member.agent.name] = member.agent
         self.leader = leader.briefed("", _assign_tool(members))

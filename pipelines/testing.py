@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import uuid
 from collections.abc import Awaitable, Callable
-from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from pipelines.model import ModelError, Request, Response
@@ -27,11 +27,13 @@ class ScriptedModel:
     """Gives its turns in order. A function is asked for each turn, and if it comes last, for all the rest."""
 
     def __init__(self, *turns: Turn | Callable[[Request], Turn | Awaitable[Turn]]) -> None:
+        if any(isinstance(turn, list) and not all(isinstance(part, dict) for part in turn) for turn in turns):
+            raise TypeError("A list is one turn of several calls. Give each turn as an argument of its own.")
         self.requests: list[Request] = []
         self._turns = list(turns)
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
-        self.requests.append(deepcopy(request))
+        self.requests.append(replace(request))
         if not self._turns:
             raise AssertionError(f"The script has no turn left for request {len(self.requests)}.")
         step = self._turns[0] if len(self._turns) == 1 and callable(self._turns[0]) else self._turns.pop(0)
