@@ -25,6 +25,7 @@ from bot.delivery.slack import RefusedError, Slack, SlackError, ThrottledError
 from bot.embedded import redis_url
 from bot.errors import SetupError
 from bot.intake.listeners import Intake
+from bot.intake.missed import Missed
 from bot.intake.sockets import Sockets
 from bot.oncall import schedules
 from bot.services import Services
@@ -89,13 +90,17 @@ async def serving(
         workers = Workers(services)
         timers.register(services, workers)
         await schedules.start(services, workers)
-        bolt = Intake(services, workers).bolt(settings.slack_signing_secret)
+        intake = Intake(services, workers)
+        bolt = intake.bolt(settings.slack_signing_secret)
         sockets = Sockets(bolt, settings.slack_app_token) if settings.slack_app_token else None
         await enter(_listening(_web_app(services, workers, bolt, sockets), settings))
 
         services.spawn(workers.listen())
         services.spawn(services.ledger.keep())
-        sources = [services.spawn(timers.keep_time(services)), *([services.spawn(sockets.keep())] if sockets else [])]
+        services.spawn(redis.follow())
+        sources = [services.spawn(timers.keep_time(services))]
+        if sockets:
+            sources += map(services.spawn, (sockets.keep(), Missed(services, sockets, intake.on_event).keep()))
         gc.freeze()  # what start-up made lives for good, and need not be scanned again
         observe.logger.info("ready", mode="socket" if sockets else "http", port=settings.port, replica=services.replica)
         try:

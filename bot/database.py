@@ -2,22 +2,29 @@
 
 import asyncio
 import hashlib
+import math
 import re
+import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
 from docket import Docket
 from redis.asyncio import RedisCluster
+from redis.asyncio.cluster import ClusterNode
+from redis.asyncio.sentinel import SentinelConnectionPool
 from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 
 from bot.errors import SetupError
+from bot.observe import logger
 
 OUTAGE = (RedisError, RedisClusterException, OSError, TimeoutError)
 SHARED = "{touchline}"  # the hash tag of every key that belongs to no one thread
 TIMEOUT = 2.5  # Slack waits three seconds for an acknowledgement
 _CONNECTIONS = 32
+_WAIT_FOR_REPLICA = ("WAIT", 1, 2000)
+_REPLICA_GRACE = 6  # seconds; a replica that has left may have been promoted, which takes a moment to hear of
 _NOW = "local clock = redis.call('TIME') local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
 
 
@@ -32,7 +39,8 @@ class Script:
 class Database:
     def __init__(self, docket: Docket, client: Any) -> None:
         self.docket, self.client = docket, client
-        self._wait_for_durability: tuple[str | int, ...] = ()
+        self._waits: dict[str, tuple[str | int, ...]] = {}  # by primary
+        self._replicated: dict[str, float] = {}  # when each was last seen with a replica
         self._slots = asyncio.Semaphore(_CONNECTIONS)  # past its size, the pool fails rather than waits
 
     async def call(self, *command: Any, patience: float = TIMEOUT) -> Any:
@@ -42,7 +50,7 @@ class Database:
     async def run(self, script: Script, keys: Sequence[str], *arguments: Any, durably: bool = False) -> Any:
         """Run a script. It may be sent again after a lost answer, so each one bears being run twice."""
         rest = (len(keys), *keys, *arguments)
-        send = self._call_durably if durably and self._wait_for_durability else self.call
+        send = self._call_durably if durably else self.call
         try:
             return await send("EVALSHA", script.sha, *rest)
         except NoScriptError:
@@ -50,11 +58,12 @@ class Database:
 
     async def _call_durably(self, *command: Any) -> Any:
         """The wait covers only its own connection's writes, so both go in one pipeline."""
-        cluster = isinstance(self.client, RedisCluster)
-        target = {"target_nodes": self.client.get_node_from_key(command[3])} if cluster else {}
+        node = self.client.get_node_from_key(command[3]) if isinstance(self.client, RedisCluster) else None
+        if not (wait := self._waits.get(_name(node), _WAIT_FOR_REPLICA)):
+            return await self.call(*command)
         async with asyncio.timeout(2 * TIMEOUT), self._slots, self.client.pipeline(transaction=False) as pipeline:
-            pipeline.execute_command(*command, **target)
-            pipeline.execute_command(*self._wait_for_durability, **target)
+            pipeline.execute_command(*command, **_target(node))
+            pipeline.execute_command(*wait, **_target(node))
             answer, copies = await pipeline.execute()
         if not (copies[0] if isinstance(copies, list) else copies):
             raise TimeoutError("Redis did not confirm the update in time")
@@ -62,19 +71,49 @@ class Database:
 
     async def servers(self) -> list[dict[str, Any]]:
         """`INFO` of each primary. Managed servers block `CONFIG`."""
-        async with asyncio.timeout(2 * TIMEOUT):
-            if isinstance(self.client, RedisCluster):
-                return [await self.client.info(target_nodes=node) for node in self.client.get_primaries()]
-            return [await self.client.info()]
+        return [await self._inspect(node) for node in self._primaries()]
 
     async def require_durability(self, *, allow_volatile: bool) -> None:
-        servers = await self.servers()
-        for server in servers:
+        for server in await self.servers():
             if _version(server) < (7, 0):
                 raise SetupError(f"Redis {server['redis_version']} is too old: use Redis 7 or Valkey 8, or later.")
             if (fault := volatility(server)) and not allow_volatile:
                 raise SetupError(f"{fault}, or set TOUCHLINE_ALLOW_VOLATILE_REDIS=1 to accept the loss.")
-        self._wait_for_durability = durability_wait(servers)
+
+    async def follow(self) -> None:
+        """Keep up with failovers, and with replicas that come and go."""
+        pool = getattr(self.client, "connection_pool", None)
+        while True:
+            await asyncio.sleep(2)
+            if isinstance(pool, SentinelConnectionPool):
+                with suppress(*OUTAGE):  # a deposed primary takes writes for a while yet, and this leaves it
+                    await asyncio.wait_for(pool.get_master_address(), TIMEOUT)  # type: ignore[no-untyped-call]
+            await asyncio.gather(*map(self._inspect, self._primaries()), return_exceptions=True)
+
+    def _primaries(self) -> Sequence[ClusterNode | None]:
+        return self.client.get_primaries() if isinstance(self.client, RedisCluster) else [None]
+
+    async def _inspect(self, node: ClusterNode | None) -> dict[str, Any]:
+        """Read a primary's `INFO`, and wait from now on for what it offers."""
+        async with asyncio.timeout(2 * TIMEOUT):
+            server: dict[str, Any] = await self.client.info(**_target(node))
+        name, wait = _name(node), durability_wait([server])
+        if wait == _WAIT_FOR_REPLICA:
+            self._replicated[name] = time.monotonic()
+        elif time.monotonic() < self._replicated.get(name, -math.inf) + _REPLICA_GRACE:
+            return server
+        elif self._replicated.pop(name, None):
+            logger.warning("Redis has lost its replica, and writes go on without one")
+        self._waits[name] = wait
+        return server
+
+
+def _name(node: ClusterNode | None) -> str:
+    return node.name if node else ""
+
+
+def _target(node: ClusterNode | None) -> dict[str, Any]:
+    return {"target_nodes": node} if node else {}
 
 
 def volatility(server: dict[str, Any]) -> str:
@@ -89,7 +128,7 @@ def volatility(server: dict[str, Any]) -> str:
 def durability_wait(servers: Sequence[dict[str, Any]]) -> tuple[str | int, ...]:
     """The command that waits for an update to be safe, where there is one. A failover keeps only what a replica has."""
     if all(server.get("connected_slaves") for server in servers):
-        return ("WAIT", 1, 2000)
+        return _WAIT_FOR_REPLICA
     if all(server.get("aof_enabled") and _version(server) >= (7, 2) for server in servers):
         return ("WAITAOF", 1, 0, 3000)
     return ()

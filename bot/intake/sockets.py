@@ -1,6 +1,8 @@
 """Socket Mode. Two sockets are kept, because Slack closes one before its replacement is open."""
 
 import asyncio
+import time
+import uuid
 from contextlib import suppress
 
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
@@ -15,7 +17,7 @@ PING_EVERY = 3  # seconds; the SDK calls a socket dead after four unanswered
 class Sockets:
     def __init__(self, app: AsyncApp, app_token: str) -> None:
         self._app, self._app_token = app, app_token
-        self.live = 0
+        self.live: dict[str, float] = {}  # when each was last known good
 
     async def keep(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -42,9 +44,12 @@ class Sockets:
             await asyncio.sleep(pause)
 
     async def _watch(self, handler: AsyncSocketModeHandler) -> None:
-        self.live += 1
+        client, name, opened = handler.client, uuid.uuid4().hex[:12], time.time()
+        session = client.current_session
         try:
-            while await handler.client.is_connected():
+            # A session that the SDK has replaced by itself may have lost events too, so it also ends here.
+            while await client.is_connected() and client.current_session is session:
+                self.live[name] = client.last_ping_pong_time or opened
                 await asyncio.sleep(0.25)
         finally:
-            self.live -= 1
+            self.live.pop(name, None)

@@ -11,6 +11,7 @@ from bot.threads.store import LEASE, Store
 
 RECENT_RUNS = 10
 _WATCHED, _THREADS, _WAITING = f"{SHARED}:watched", f"{SHARED}:threads", f"{SHARED}:waiting"
+HORIZON = f"{SHARED}:horizon"  # nothing said before it is caught up: the first start, or a forgotten thread's end
 
 _NOTE = Script("""
 local watched, waiting, recent, messages = unpack(KEYS)
@@ -36,6 +37,16 @@ for i = 1, #ARGV, 3 do
     if tonumber(verdict) then redis.call('ZADD', watched, verdict, thread) else redis.call('ZREM', watched, thread) end
   end
 end
+""")
+
+# It deletes before it sets, because a full Redis lets a script go on once it has begun.
+_FORGET = Script("""
+local waiting, messages, horizon = unpack(KEYS)
+local thread, last = ARGV[1], tonumber(ARGV[2])
+redis.call('HDEL', waiting, thread)
+for i = 3, #ARGV do redis.call('HDEL', messages, ARGV[i]) end
+for i = 4, #KEYS do redis.call('ZREM', KEYS[i], thread) end
+if tonumber(redis.call('GET', horizon) or last) < last then redis.call('SET', horizon, ARGV[2]) end
 """)
 
 
@@ -100,6 +111,17 @@ class Catalog:
         idle = [(thread, at) for thread, at in _scored(parked) if thread not in watched]
         return idle if idle_since else [*idle, *watched.items()]
 
+    async def active(self, since: float, most: int) -> list[ThreadId]:
+        """Threads at work, and then those that have been since that time, newest first."""
+        watched = await self._database.call("ZRANGE", _WATCHED, 0, most - 1)
+        parked = await self._database.call("ZREVRANGEBYSCORE", _THREADS, "+inf", since, "LIMIT", 0, most)
+        return [ThreadId.parse(thread.decode()) for thread in dict.fromkeys([*watched, *parked])][:most]
+
+    async def expired(self, idle_since: float) -> list[ThreadId]:
+        """The threads idle since that time, but for those in which a card is still open."""
+        waiting = set(await self._database.call("HKEYS", _WAITING, patience=60))
+        return [thread for thread, _ in await self.threads(idle_since) if str(thread).encode() not in waiting]
+
     async def waiting(self) -> dict[ThreadId, list[Waiting]]:
         found = await self._database.call("HGETALL", _WAITING, patience=60)
         return {ThreadId.parse(thread.decode()): _CARDS.validate_json(cards) for thread, cards in found.items()}
@@ -108,13 +130,15 @@ class Catalog:
         """The threads in which this user or group last began runs, newest first."""
         return _scored(await self._database.call("ZREVRANGE", _recent(requester), 0, -1, "WITHSCORES"))
 
-    async def forget(self, store: Store, thread: ThreadId, requesters: Iterable[str], marks: Sequence[str]) -> bool:
-        """Remove every trace of a thread, unless a worker has it."""
+    async def forget(
+        self, store: Store, thread: ThreadId, requesters: Iterable[str], marks: Sequence[str], said: Iterable[str] = ()
+    ) -> bool:
+        """Remove every trace of a thread, unless a worker has it. `said` has the ts of each message that it heard."""
         if not await store.forget(thread):
             return False
-        await self.note(thread, [], "", [], marks)
-        for key in (*map(_recent, requesters), _WATCHED, _THREADS):
-            await self._database.call("ZREM", key, str(thread))
+        keys = [_WAITING, _messages(thread.channel), HORIZON, _WATCHED, _THREADS, *map(_recent, requesters)]
+        last = max(map(float, [thread.ts, *said])) + 0.001
+        await self._database.run(_FORGET, keys, str(thread), last, *marks)
         await self._database.docket.cancel(timer_key(thread))
         return True
 

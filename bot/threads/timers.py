@@ -35,7 +35,7 @@ def register(services: Services, workers: Workers) -> None:
             return
         again.after(min(retention / 2, 60) * _SECOND)
         began = time.monotonic()
-        for thread, _ in await services.catalog.threads(idle_since=time.time() - retention):
+        for thread in await services.catalog.expired(time.time() - retention):
             if time.monotonic() - began > 1:
                 again.after(_SECOND)
                 return
@@ -54,7 +54,7 @@ async def forget(store: Store, catalog: Catalog, thread: ThreadId, *, unless_liv
     state = (await catch_up(store, thread)).state
     if unless_live and state.live and not await store.is_set_aside(thread):
         return False
-    return await catalog.forget(store, thread, {*state.askers, state.owner}, state.marks)
+    return await catalog.forget(store, thread, {*state.askers, state.owner}, state.marks, state.seen)
 
 
 async def keep_time(services: Services) -> None:
