@@ -20,6 +20,7 @@ class Journal:
     def __init__(self, store: Store, thread: ThreadId, lease: Receipt, offer: Callable[[list[bytes]], None]) -> None:
         self._store, self._thread, self._worker, self._offer = store, thread, lease.holder, offer
         self.length, self.last, self.strikes = lease.length, lease.last, lease.strikes
+        self.stored_strikes = lease.strikes
         self.size = 0  # bytes stored by this worker
         self.renewed = time.monotonic()  # when the last update that Redis accepted was sent
         self.lost = self.left = False
@@ -78,6 +79,7 @@ class Journal:
             self.lost = True
             return
         self._sending, self._stored, self.renewed, self.left = None, self._stored + 1, sent, status == "left"
+        self.stored_strikes = update.strikes
         if update.record:
             self.length, self.last, self.size = self.length + 1, update.id, self.size + len(update.record)
         if inbox:

@@ -28,6 +28,7 @@ from pipelines.log import UnknownFormatError
 RENEW_EVERY = LEASE / 4
 WRITE_GRACE = 25  # seconds that a write gets on shutdown
 MOST_STRIKES = 4
+TRIAL = 60  # seconds for which one suspect may keep the next waiting
 SET_ASIDE = (
     "I have set this thread aside, because working on it crashed me several times. Nothing more will run here. "
     "Please check any action that was under way, and start a new thread."
@@ -58,6 +59,7 @@ class Worker:
         self._unsaved = False
         self._leave_at: float | None = None
         self._leaving = False
+        self._trial: asyncio.TimerHandle | None = None
 
     async def run(self) -> None:
         """Work until the thread is parked or handed over. Only an `UnknownFormatError` comes out of here."""
@@ -74,8 +76,11 @@ class Worker:
             raise
         except Exception as error:
             observe.logger.error("worker failed", thread=str(self.thread), **observe.fault(error))
+            # Progress that is about to be discarded clears nobody, or the same result could crash it for ever.
+            self.journal.strikes = self._lease.strikes + (self._lease.predecessor not in ("", "-"))
             await self._give_up("crash")
         finally:
+            self._end_trial()
             self.active = False
             for task in self._busy.values():
                 task.cancel()
@@ -137,7 +142,7 @@ class Worker:
             raise LeaseLostError
         self.state = state = self._folded.state
         if crashed and lease.predecessor != "!" and not lease.inbox and not self._runs_a_tool():
-            self.journal.strikes = 0  # waiting for a model crashes nobody
+            self.made_progress()  # waiting for a model crashes nobody
         await self.inbox.load_groups()
 
         config, crew = self.services.config, self.services.crew
@@ -172,10 +177,16 @@ class Worker:
             return False
         if self.journal.strikes >= 2:
             await self._suspects.acquire()
-            asyncio.get_running_loop().call_later(1.5, self._suspects.release)
+            self._trial = asyncio.get_running_loop().call_later(TRIAL, self._end_trial)
         self.journal.strikes += 1
         await self.journal.flush()
         return True
+
+    def _end_trial(self) -> None:
+        if trial := self._trial:
+            self._trial = None
+            trial.cancel()
+            self._suspects.release()
 
     async def _set_aside(self) -> None:
         observe.logger.error("thread set aside", thread=str(self.thread))
@@ -195,6 +206,8 @@ class Worker:
             self._wake.clear()
             if failure := self._failure or (self.opened and self.driver.failure):
                 raise failure
+            if self._trial and not journal.stored_strikes:
+                self._end_trial()
             now, due = time.time(), self._start_chores()
             quiet = due is None and not self._busy and self.opened and self.driver.idle
             if self._leave_at and (quiet or now >= self._leave_at):
