@@ -7,7 +7,7 @@ from typing import Protocol
 from bot.delivery.quota import Quota
 from bot.delivery.slack import Slack
 from bot.threads.entries import Entry, Label
-from bot.threads.inputs import ThreadId
+from bot.threads.inputs import Stray, ThreadId
 from bot.threads.state import ThreadState
 from bot.views import blocks, posts
 from bot.views import text as words
@@ -37,6 +37,7 @@ class Desk:
     slack: Slack
     quota: Quota
     flush: Callable[[], Awaitable[None]]  # stores the log, and so checks the lease
+    forward: Callable[[Stray], None]  # through the inbox, to whichever worker has the thread by then
     _drawn: tuple[Entry | None, str, list[Piece]] = field(default_factory=lambda: (None, "", []))
 
     def pieces(self, entry: Entry) -> list[Piece]:

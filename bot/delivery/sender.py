@@ -13,6 +13,7 @@ from bot.delivery.stream import Stream
 from bot.threads import entries as shown
 from bot.threads import events as t
 from bot.threads.entries import Entry, Label
+from bot.threads.inputs import Stray
 from bot.views import blocks as b
 from bot.views.blocks import Piece
 from pipelines.events import UserInterruptEvent
@@ -149,6 +150,8 @@ class Sender:
             if any(file.get("id") == doubt.file for file in message.get("files") or []):
                 labels = [doubt.label]
             if labels and Label.parse(labels[0]).key in self._state.outbox:
+                if found.ts:  # one of them is from a worker that was frozen as it posted
+                    self._desk.forward(Stray(id=f"stray:{found.ts}", channel=doubt.channel, ts=found.ts))
                 found = t.Posted(lane=self.lane, channel=doubt.channel, ts=message["ts"], labels=labels)
             elif doubt.stream and not about and not message.get("files") and message["ts"] != thread.ts:
                 self._desk.driver.append(t.Streaming(ts=message["ts"]))  # so that it is cleared away

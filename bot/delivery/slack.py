@@ -15,7 +15,7 @@ from bot.errors import SetupError
 from pipelines.tools import Json
 
 TIMEOUT = 10
-_TAKES_JSON = ("apps.", "apps.", "chat.", "views.", "agents.", "assistant.")
+_TAKES_JSON = ("apps.", "chat.", "views.", "agents.", "assistant.")
 _UNCLEAR = {"internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"}
 _BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
 _FILE_HOSTS = (".slack.com", ".slack-gov.com")

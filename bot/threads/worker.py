@@ -152,7 +152,9 @@ class Worker:
         )
         if state.live:
             await self.recall_notes()
-        desk = Desk(self.thread, state, self.driver, self.services.slack, self.services.quota, self.journal.flush)
+        desk = Desk(
+            self.thread, state, self.driver, self.services.slack, self.services.quota, self.journal.flush, self.forward
+        )
         self.stream, known = Stream(desk), not lease.predecessor
         self._listing = Listing(self.services, self.thread, state, known=known)
         self._chores = [
@@ -270,12 +272,17 @@ class Worker:
         if self.opened:
             self.driver.halt()
         self.journal.lost = self.journal.lost or leaving is None
+        senders = [chore for chore in self._chores if isinstance(chore, Sender)]
         await self._stop_chores()
         self._forward_leftovers()
         if leaving:
             self.journal.discard()
             with suppress(LeaseLostError):
                 await self.journal.flush(leaving)
+        elif unsure := [sender for sender in senders if sender.lane in self.state.doubts]:
+            await asyncio.sleep(1)  # a post that timed out during a freeze may still land, after the successor's
+            await asyncio.gather(*(sender.run() for sender in unsure))
+            self._forward_leftovers()
         if self.opened:
             await self.driver.drain(None)
             self._forward_leftovers()
