@@ -46,6 +46,7 @@ class Ledger:
         self._unsent: dict[str, float] = defaultdict(float)
         self._sending: tuple[str, str, dict[str, float]] | None = None
         self._spent: dict[str, float] = {}
+        self._lock = asyncio.Lock()
 
     def add(self, channel: str, user: str, agent: str, usage: Usage) -> None:
         for measure, amount in (("calls", 1), ("input", usage.input), ("output", usage.output), ("cost", usage.cost)):
@@ -70,10 +71,15 @@ class Ledger:
                 await self.flush()
 
     async def flush(self) -> None:
-        today = datetime.now(self._zone).date().isoformat()
-        if not self._sending:
+        """Store all that was added. A batch that got no answer goes first, as it was, so that it counts once."""
+        async with self._lock:
+            if self._sending:
+                await self._send(*self._sending)
+            today = datetime.now(self._zone).date().isoformat()
             self._sending, self._unsent = (uuid.uuid4().hex, today, self._unsent), defaultdict(float)
-        batch, day, amounts = self._sending
+            await self._send(*self._sending)
+
+    async def _send(self, batch: str, day: str, amounts: dict[str, float]) -> None:
         keys = [_DAYS, f"{SHARED}:usage:{day}", f"{SHARED}:spent:{day}", f"{SHARED}:usage:batch:{batch}"]
         spent = await self._database.run(_ADD, keys, day, *(value for pair in amounts.items() for value in pair))
         self._spent = {key.decode(): float(amount) for key, amount in zip(spent[::2], spent[1::2], strict=True)}
