@@ -1,10 +1,12 @@
 """The `touchline` command. Each command imports its module when it runs, so that `--help` is quick."""
 
+import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import App, Parameter
+from cyclopts import App, Parameter, validators
 
 from bot.errors import SetupError
 
@@ -26,6 +28,11 @@ app = App(
 
 ConfigFile = Annotated[Path | None, Parameter(help="The config. By default touchline.toml, else the built-in team.")]
 PublicUrl = Annotated[str | None, Parameter(help="The bot's public https:// address, for HTTP instead of Socket Mode.")]
+Thread = Annotated[str, Parameter(help="An id from `runs list`, CHANNEL:TS, the thread's ts, or a Slack link.")]
+Format = Annotated[Literal["table", "jsonl", "csv"], Parameter(help="JSON Lines and CSV suit other programs.")]
+
+runs = App(name="runs", help="List, read, stop and forget threads.")
+app.command(runs)
 
 
 @app.command
@@ -81,9 +88,121 @@ def manifest(*, config: ConfigFile = None, url: PublicUrl = None) -> None:
     main(config, url)
 
 
+@app.command
+def doctor(
+    *,
+    config: ConfigFile = None,
+    offline: Annotated[bool, Parameter(help="Use no network and no credentials, as in CI.")] = False,
+    permissions: Annotated[bool, Parameter(help="Print who can make which agent run what, instead.")] = False,
+) -> int:
+    """Check Slack, Claude, Redis and each tool, and say how to mend each fault."""
+    if permissions:
+        from bot.commands.permissions import print_permissions
+
+        print_permissions(config, offline)
+        return 0
+    from bot.commands.doctor import main
+
+    return main(config, offline)
+
+
+@runs.command(name="list")
+def list_threads(
+    *,
+    config: ConfigFile = None,
+    limit: Annotated[int, Parameter(help="How many threads.", validator=validators.Number(gte=1))] = 20,
+) -> None:
+    """List the latest threads, newest first, each with its latest run."""
+    from bot.commands import data, runs
+
+    zone = data.zone_of(config)
+    data.with_database(config, lambda database: runs.list_threads(database, zone, limit))
+
+
+@runs.command
+def show(thread: Thread, /, *, config: ConfigFile = None) -> None:
+    """Print a thread's transcript, tool calls and results included."""
+    from bot.commands import data, runs
+
+    zone = data.zone_of(config)
+    data.with_database(config, lambda database: runs.show(database, zone, thread))
+
+
+@runs.command
+def stop(thread: Thread, /, *, config: ConfigFile = None) -> int:
+    """Stop a thread's live run."""
+    from bot.commands import data, runs
+
+    return data.with_database(config, lambda database: runs.stop(database, thread))
+
+
+@runs.command
+def forget(thread: Thread, /, *, config: ConfigFile = None) -> None:
+    """Delete all that is stored of a thread, its audit rows included."""
+    from bot.commands import data, runs
+
+    data.with_database(config, lambda database: runs.forget(database, thread))
+
+
+@app.command
+def audit(
+    *,
+    config: ConfigFile = None,
+    format: Format = "table",
+    since: Annotated[str | None, Parameter(help="From this date or time, or this long ago, such as 7d.")] = None,
+    until: Annotated[str | None, Parameter(help="Before this date or time, or this long ago.")] = None,
+    channel: Annotated[str | None, Parameter(help="In this channel, by id.")] = None,
+    user: Annotated[str | None, Parameter(help="Asked for or decided by this user, by id.")] = None,
+    tool: Annotated[str, Parameter(help="Of this tool, by name or glob.")] = "*",
+) -> int:
+    """Print each tool call: who asked, who approved, and what ran."""
+    from bot.commands import audit, data
+
+    zone = data.zone_of(config)
+    wanted = audit.Filter.parse(zone, since, until, channel, user, tool)
+    return data.with_database(config, lambda database: audit.audit(database, zone, wanted, format))
+
+
+@app.command
+def usage(
+    *,
+    config: ConfigFile = None,
+    by: Annotated[Literal["month", "day", "channel", "user", "agent"], Parameter(help="What a row is.")] = "month",
+    format: Format = "table",
+) -> None:
+    """Print model calls, tokens and cost."""
+    from bot.commands import data, usage
+
+    data.with_database(config, lambda database: usage.usage(database, by, format))
+
+
+@app.command
+def pause(*, config: ConfigFile = None) -> None:
+    """Hold every tool call that is not a read, on every replica."""
+    from bot.commands import data, usage
+
+    data.with_database(config, usage.pause)
+
+
+@app.command
+def resume(*, config: ConfigFile = None) -> None:
+    """Let the held calls start."""
+    from bot.commands import data, usage
+
+    data.with_database(config, usage.resume)
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal's encoding may lack what people wrote
     try:
-        app()
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain as it exits
+        sys.exit(141)  # as after SIGPIPE
     except SetupError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

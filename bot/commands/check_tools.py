@@ -1,0 +1,129 @@
+"""`doctor`'s look at the tools. Each is built alone, so that one fault hides no other, and none is ever called."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import cast
+
+from bot.builtins import builtins
+from bot.commands.findings import Finding
+from bot.config.build import Crew
+from bot.config.schema import Config, McpTable, ToolTable, suggest
+from bot.errors import SetupError
+from bot.services import Services
+from pipelines import Claude, Tool
+from pipelines.tools.template import VARIABLE, expand
+
+_EMPTY: Mapping[str, object] = {table: {} for table in ("agents", "teams", "goalkeepers", "tools", "mcp")}
+
+
+class ToolCheck:
+    def __init__(self, config: Config, folder: Path, *, offline: bool) -> None:
+        self._config, self._folder, self._offline = config, folder, offline
+        self._builtins = builtins(cast(Services, None))  # they use the services only when they are called
+        self._sound = True
+        self.tools = dict(self._builtins)  # those that could be built or listed
+
+    async def run(self) -> list[Finding]:
+        config = self._config
+        found = [finding for name, table in config.tools.items() for finding in self._tool(name, table)]
+        for findings in await asyncio.gather(*(self._server(name, table) for name, table in config.mcp.items())):
+            found += findings
+        if self._sound:  # some faults show only when agents and tools are put together
+            tables: list[ToolTable | McpTable] = [*config.tools.values(), *config.mcp.values()]
+            self._build(config, tables, "agents", found)
+        return found
+
+    def _tool(self, name: str, table: ToolTable) -> list[Finding]:
+        key = f"tools.{name}"
+        found = self._needs(key, table)
+        if crew := self._build(self._config.model_copy(update={**_EMPTY, "tools": {name: table}}), [table], key, found):
+            self.tools[name] = crew.tools[name]
+        return found or [Finding("ok", key, "loads")]
+
+    async def _server(self, name: str, table: McpTable) -> list[Finding]:
+        key = f"mcp.{name}"
+        found = self._needs(key, table)
+        crew = self._build(self._config.model_copy(update={**_EMPTY, "mcp": {name: table}}), [table], key, found)
+        if found or not crew:
+            return found
+        if self._offline:
+            return [Finding("note", key, "was not connected to, so the names of its tools are not checked")]
+        async with crew:
+            error, tools = crew.servers[name].error, crew.servers[name].tools()
+        if error:
+            fix = "its command and env" if table.command else "its url and headers"
+            return [Finding("FAULT", key, f"It does not connect ({error}): check {fix}.")]
+        self.tools |= {tool.name: tool for tool in tools}
+        return [*self._mismatches(name, table, tools)] or [Finding("ok", key, f"connects, with {len(tools)} tools")]
+
+    def _needs(self, key: str, table: ToolTable | McpTable) -> list[Finding]:
+        found = []
+        for variable in _unset(table):
+            text = f"It uses ${{{variable}}}, which is not set: put it in the environment or in .env."
+            found.append(Finding("note" if self._offline else "FAULT", key, text))
+        if table.command and not VARIABLE.search(program := table.command[0]):
+            path = expand(table.env.get("PATH", "${PATH}"), os.environ)
+            if not shutil.which(self._folder / program if "/" in program else program, path=path):
+                fix = "mend the path, and make it executable" if "/" in program else "install it, or add it to PATH"
+                found.append(Finding("FAULT", key, f"The program {program} was not found: {fix}."))
+        return found
+
+    def _build(
+        self, config: Config, tables: Sequence[ToolTable | McpTable], key: str, found: list[Finding]
+    ) -> Crew | None:
+        try:
+            with _standing_in(tables):
+                return Crew(
+                    config,
+                    self._folder,
+                    model=lambda agent: Claude(agent.model),
+                    builtins=self._builtins,
+                    credentials=[],
+                )
+        except SetupError as error:
+            self._sound = False
+            found.append(Finding("FAULT", key, str(error).removeprefix(f"{key}: ")))
+            return None
+
+    def _mismatches(self, server: str, table: McpTable, tools: Sequence[Tool]) -> Iterator[Finding]:
+        """Settings or rules for what does not exist hold nothing back."""
+        config, names = self._config, [tool.name for tool in tools]
+        uses = [(f"agents.{name}.tools", glob) for name, agent in config.agents.items() for glob in agent.tools]
+        uses += [(f"goalkeepers.{name}.check", keeper.check or "") for name, keeper in config.goalkeepers.items()]
+        uses += [(f"mcp.{server}.tools", f"{server}.{glob}") for glob in table.tools]
+        for key, glob in uses:
+            if glob.startswith(f"{server}.") and not any(fnmatchcase(name, glob) for name in names):
+                fix = suggest(glob, names, "remove it")
+                yield Finding("FAULT", key, f'"{glob}" matches none of the server\'s tools: {fix}')
+        for glob, settings in table.tools.items():
+            if governed := [tool for tool in tools if config.tool(tool.name) is settings]:
+                known = {argument for tool in governed for argument in tool.schema.get("properties", {})}
+                for argument in sorted({argument for rule in settings.rules for argument in rule.when} - known):
+                    text = f"A rule names {argument}, which is not an argument: {suggest(argument, known, 'remove it')}"
+                    yield Finding("FAULT", f"mcp.{server}.tools.{glob}", text)
+
+
+def _unset(table: ToolTable | McpTable) -> dict[str, str]:
+    """The variables that the table misses, each with a value that would be well formed in its place."""
+    web = table if isinstance(table, McpTable) else table.http
+    url = (web.url or "") if web else ""
+    texts = [url, *table.env.values(), *(web.headers.values() if web else ())]
+    names = [name for text in texts for name in VARIABLE.findall(text) if not os.environ.get(name)]
+    return {name: "https://unset.invalid" if url.startswith(f"${{{name}}}") else "1" for name in names}
+
+
+@contextmanager
+def _standing_in(tables: Sequence[ToolTable | McpTable]) -> Iterator[None]:
+    """Lets definitions be checked without their secrets. Nothing that is built with a stand-in is connected."""
+    stand_ins = {name: value for table in tables for name, value in _unset(table).items()}
+    os.environ.update(stand_ins)
+    try:
+        yield
+    finally:
+        for name in stand_ins:
+            del os.environ[name]
