@@ -22,6 +22,7 @@ _PATIENCE = 20
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AGO = re.compile(r"(?:last |past |-)?(\d+(?:\.\d+)?)? ?(s|m|h|d|w|sec|second|min|minute|hr|hour|day|week)s?(?: ago)?")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAY_AND_ZONE = re.compile(r"^[a-z]{3} | [a-z]{3,4}$")  # as in the times that agents are shown
 _MENTION = re.compile(r"<@(\w+)>")
 _NOISE = ("channel_join", "channel_leave")
 
@@ -67,7 +68,7 @@ def moment(given: str | float, now: datetime, *, end: bool = False) -> datetime:
             return datetime.fromtimestamp(max(now.timestamp() - seconds, 0), now.tzinfo)
         if re.fullmatch(r"\d{9,}(\.\d+)?", words):
             return datetime.fromtimestamp(float(words), now.tzinfo)
-        time = datetime.fromisoformat(words.upper().removesuffix(f" {now.tzname()}"))
+        time = datetime.fromisoformat(_DAY_AND_ZONE.sub("", words.replace(" utc", "z")).upper())
         time = time.astimezone(now.tzinfo) if time.tzinfo else time.replace(tzinfo=now.tzinfo)
         return time + timedelta(days=end and len(words) <= len("2026-03-01"))
     except (ValueError, OverflowError, OSError):

@@ -1,0 +1,131 @@
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+import bot
+from bot.builtins import builtins
+from bot.config.build import Crew
+from bot.config.load import BUILTIN_TOOLS, load_config, parse_config
+from bot.errors import SetupError
+from pipelines import Goalkeeper, TeamPipeline
+from pipelines.testing import ScriptedModel
+from pipelines.tools import ToolContext
+
+TEMPLATES = Path(bot.__file__).with_name("templates")
+MODULE = '''
+    from pipelines import tool
+
+    number = 5
+
+    def deploy(service: str) -> str:
+        """Deploy a service."""
+
+    def untyped(service): ...
+
+    @tool(effect="read", timeout=5)
+    def status() -> str:
+        """The status."""
+'''
+
+
+def crew_of(config, folder, **options):
+    return Crew(
+        config, folder, model=lambda agent: ScriptedModel([]), builtins=builtins(None), credentials=[], **options
+    )
+
+
+@pytest.fixture(autouse=True)
+def imports(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    yield
+    sys.modules.pop("built_tools", None)
+
+
+@pytest.fixture
+def build(tmp_path):
+    (tmp_path / "built_tools.py").write_text(dedent(MODULE))
+    (tmp_path / "exiting_tools.py").write_text("raise SystemExit('no key')")
+    return lambda text, **options: crew_of(
+        parse_config(f'askers = ["everyone"]\n{text}', tmp_path), tmp_path, **options
+    )
+
+
+def test_the_built_in_team_builds_and_can_only_read(build):
+    crew = build("")
+    assert isinstance(crew.participants["team"], TeamPipeline)
+    agents = [crew.participants[name] for name in ("lead", "reader", "writer")]
+    assert {tool.effect for agent in agents for tool in agent.toolbox.given} == {"read"}
+
+
+def test_the_built_in_tools_are_defined_without_services_and_two_need_approval():
+    tools = builtins(None)
+    assert tools.keys() == BUILTIN_TOOLS
+    assert {name for name, tool in tools.items() if tool.default_approval == "ask"} == {"schedule", "remember"}
+
+
+@pytest.mark.parametrize(("name", "kind"), [("incident", Goalkeeper), ("support", TeamPipeline), ("code", Goalkeeper)])
+def test_each_template_builds_once_its_credentials_are_set(monkeypatch, name, kind):
+    for variable in ("KUBECONFIG", "STRIPE_API_KEY", "GITHUB_TOKEN"):
+        monkeypatch.setenv(variable, "hunter22")
+    config, folder = load_config(TEMPLATES / name / "touchline.toml")
+    crew = crew_of(config, folder)
+    assert isinstance(crew.participants[config.entry], kind)
+    assert crew.secrets.mask("hunter22") == "[secret]"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[tools.t]\npython = "no_such_module:f"', r"tools\.t: no_such_module:f cannot be loaded \(ModuleNotFound"),
+        ('[tools.t]\npython = "built_tools:missing"', r"tools\.t: built_tools:missing cannot be loaded"),
+        ('[tools.t]\npython = "exiting_tools:f"', r"tools\.t: .*SystemExit: no key"),
+        ('[tools.t]\npython = "built_tools:number"', r"tools\.t: A tool must be a function"),
+        ('[tools.t]\npython = "built_tools:untyped"', r"tools\.t: .*needs a type for service"),
+        ('[tools.t]\ncommand = ["true"]\nenv = { A = "${NEVER_SET}" }', r"tools\.t: it uses \$\{NEVER_SET\}"),
+        ('[mcp.m]\ncommand = ["true"]\nenv = { A = "${NEVER_SET}" }', r"mcp\.m: it uses \$\{NEVER_SET\}"),
+        (
+            '[tools.t]\npython = "built_tools:deploy"\nrules = [{ when = { servise = {} }, approval = "deny" }]',
+            r'tools\.t: a rule names servise.*did you mean "service"',
+        ),
+        ('[tools.remember]\nrules = [{ when = { x = {} }, approval = "auto" }]', r"tools\.remember: .*they are note"),
+        (
+            '[agents.a]\nrunbooks = "."\n[tools.read_runbook]\ncommand = ["true"]',
+            r"a: its runbooks need the name read_runbook",
+        ),
+        (
+            '[agents.a]\n[agents.b]\n[goalkeepers.g]\nworker = "a"\nvalidator = "b"\ncheck = "t"\n'
+            '[tools.t]\npython = "built_tools:deploy"\neffect = "read"',
+            r"g: .*argument",
+        ),
+    ],
+)
+def test_what_cannot_be_built_is_named_with_the_cause(build, text, message):
+    with pytest.raises(SetupError, match=f"^{message}"):
+        build(text)
+
+
+def test_a_config_overrides_only_the_settings_that_it_states(build):
+    crew = build('[tools.t]\npython = "built_tools:status"\ndescription = "Mine."\n[tools.remember]\ntimeout = "9s"')
+    tool = crew.tool("t")
+    assert (tool.name, tool.description, tool.effect, tool.timeout) == ("t", "Mine.", "read", 5)
+    assert crew.tool("remember").timeout == 9
+
+
+def test_only_the_configs_own_tools_are_wrapped(build):
+    wrapped = []
+    text = '[agents.a]\nrunbooks = "."\ntools = ["t", "schedule"]\n[tools.t]\npython = "built_tools:deploy"'
+    build(text, wrap=lambda tool: wrapped.append(tool.name) or tool)
+    assert wrapped == ["t"]
+
+
+async def test_each_agent_has_its_own_runbooks(build, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}.md").write_text("# Title")
+    crew = build('entry = "a"\n[agents.a]\nrunbooks = "a"\n[agents.b]\nrunbooks = "b"\n[agents.c]')
+    for name in "ab":
+        [tool] = crew.participants[name].toolbox.given
+        assert (await tool.run({}, ToolContext("call"))).text == f"{name}.md: Title"
+    assert crew.participants["c"].toolbox.given == []
