@@ -1,5 +1,6 @@
-"""What a model call costs."""
+"""What a model call costs. genai-prices has the rates; its own arithmetic takes as much CPU as sending the request."""
 
+from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 Price = tuple[float, float]  # dollars per million tokens, in and out
+SEARCH = 0.01  # dollars
+_RATES = ("input_mtok", "cache_write_mtok", "cache_read_mtok", "output_mtok")
 
 
 def known_price(model: str) -> bool:
@@ -17,27 +20,25 @@ def known_price(model: str) -> bool:
 
 
 def priced(model: str, usage: Json, price: Price | None = None) -> Usage:
-    """The usage that Claude reported, with its cost. That is 0 for a model with no price."""
+    """The usage that Claude reported, with its cost. Tokens are free for a model with no price."""
     fresh, output = usage.get("input_tokens") or 0, usage.get("output_tokens") or 0
     written, read = usage.get("cache_creation_input_tokens") or 0, usage.get("cache_read_input_tokens") or 0
     searches = (usage.get("server_tool_use") or {}).get("web_search_requests") or 0
-    total, cost = fresh + written + read, 0.0
-    if price:
-        cost = ((fresh + 1.25 * written + 0.1 * read) * price[0] + output * price[1]) / 1e6 + searches / 100
-    elif listed := _listed(model):
-        from datetime import UTC, datetime
+    total = fresh + written + read
+    rates = [price[0], 1.25 * price[0], 0.1 * price[0], price[1]] if price else _published(model, total)
+    cost = sum(count * rate for count, rate in zip((fresh, written, read, output), rates, strict=True)) / 1e6
+    return Usage(model=model, input=total, output=output, cost=round(cost + searches * SEARCH, 8))
 
-        import genai_prices
 
-        counts = genai_prices.Usage(
-            input_tokens=total,
-            cache_write_tokens=written,
-            cache_read_tokens=read,
-            output_tokens=output,
-            web_searches=searches,
-        )
-        cost = float(listed.get_prices(datetime.now(UTC)).calc_price(counts)["total_price"])
-    return Usage(model=model, input=total, output=output, cost=round(cost, 8))
+def _published(model: str, input_tokens: int) -> list[float]:
+    listed = _listed(model)
+    prices = listed.get_prices(datetime.now(UTC)) if listed else None
+    rates = []
+    for name in _RATES:
+        rate = getattr(prices, name, None)
+        passed = [tier.price for tier in getattr(rate, "tiers", ()) if input_tokens > tier.start]
+        rates.append(float(passed[-1] if passed else getattr(rate, "base", rate) or 0))
+    return rates
 
 
 @cache

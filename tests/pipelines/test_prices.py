@@ -1,0 +1,16 @@
+import genai_prices
+import pytest
+
+from pipelines.prices import priced
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5-6", "claude-opus-5-6", "claude-haiku-5-5", "claude-fable-5-2"])
+@pytest.mark.parametrize("fresh", [0, 1_000, 97_000, 97_001, 500_000])
+def test_costs_agree_with_the_price_list_on_both_sides_of_a_tier(model, fresh):
+    cached = {"cache_creation_input_tokens": 1_000, "cache_read_input_tokens": 2_000}
+    usage = {"input_tokens": fresh, "output_tokens": 700, "server_tool_use": {"web_search_requests": 2}, **cached}
+    counts = genai_prices.Usage(
+        input_tokens=fresh + 3_000, cache_write_tokens=1_000, cache_read_tokens=2_000, output_tokens=700, web_searches=2
+    )
+
+    assert priced(model, usage).cost == pytest.approx(float(genai_prices.calc_price(counts, model).total_price))
