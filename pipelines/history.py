@@ -12,6 +12,7 @@ from itertools import takewhile
 from pipelines.events import Msg, Status
 from pipelines.records import Call, Reply, Round
 from pipelines.tools import Json
+from pipelines.tools.results import MAX_RESULT_BYTES, cut
 
 NUDGE = "Your reply was empty. Answer now, in words."
 STOPPED = "The request above was stopped. Do not carry on with it unless you are asked again."
@@ -98,6 +99,7 @@ def brief_for_validator(goalkeeper: Reply) -> str:
     for call in worker.all_calls():
         parts.append(quoted("call", _json(call.arguments), by=call.reply.name, tool=call.name))
         parts.append(quoted("result", call.result, status=call.status or ""))
+    parts += [_remote(reply, block) for reply in worker.all_replies() for block in reply.remote]
     parts.append(quoted("reply", outcome(worker), author=worker.speaker.name))
     return f"The work of round {len(goalkeeper.rounds)}, for you to judge:\n" + "\n".join(parts)
 
@@ -140,6 +142,13 @@ def transcript(history: Sequence[Json]) -> str:
                 case "tool_result":
                     lines.append(f"result: {block['content']}")
     return "\n".join(lines)
+
+
+def _remote(reply: Reply, block: Json) -> str:
+    if block["type"] == "server_tool_use":
+        return quoted("call", _json(block["input"]), by=reply.name, tool=block["name"])
+    readable = re.sub(r'"encrypted_\w+": "[^"]*",? ?', "", _json(block.get("content")))
+    return quoted("result", cut(readable, MAX_RESULT_BYTES))
 
 
 def _writes(reply: Reply) -> str:

@@ -78,6 +78,7 @@ class Reply:
     rounds: list[Round] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     batch: dict[str, Call] = field(default_factory=dict)  # the latest calls, until all have results
+    remote: list[Json] = field(default_factory=list)  # its uses of server tools, and their results
     steps: int = 0
     silences: int = 0
     pauses: int = 0  # in a row
@@ -108,6 +109,11 @@ class Reply:
     def speaker(self) -> "Reply":
         """The agent's reply whose text this one passes on."""
         return self.rounds[-1].worker.speaker if self.rounds else self
+
+    def all_replies(self) -> Iterator["Reply"]:
+        yield self
+        for child in self.children:
+            yield from child.all_replies()
 
     def all_calls(self) -> Iterator[Call]:
         """Its calls and those beneath it, each assignment followed by its member's."""

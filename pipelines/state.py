@@ -156,6 +156,8 @@ class State:
         for block in event.content:
             if block["type"] == "tool_use":
                 self._add_call(run, reply, block["id"], block["name"], block["input"])
+            elif block["type"] == "server_tool_use" or "tool_use_id" in block:
+                reply.remote.append(block)
         if history.visible(event.content):
             context.history.append({"role": "assistant", "content": event.content})
         if reply.batch:

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from pipelines import Goalkeeper, Msg, ReplyEndEvent, UserInterruptEvent, VerdictEvent, tool
-from pipelines.model import ModelError
-from pipelines.testing import assign, call
+from pipelines import Agent, Goalkeeper, Msg, ReplyEndEvent, UserInterruptEvent, VerdictEvent, tool
+from pipelines.model import ModelError, Response
+from pipelines.testing import ScriptedModel, assign, call
 from tests.support.claude_rules import signature
 from tests.support.library import (
     FAIL,
@@ -198,3 +198,20 @@ async def test_impossible_is_an_ending_when_asked_for():
 def test_a_mistake_in_building_is_named(options, why):
     with pytest.raises((TypeError, ValueError), match=why):
         Goalkeeper(**{"worker": agent("ops"), "validator": agent("judge")} | options)
+
+
+async def test_the_validator_sees_what_the_worker_found_with_server_tools():
+    found = [{"type": "web_search_result", "url": "https://example.com/status", "encrypted_content": "OPAQUE"}]
+    content = [
+        {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "is it down"}},
+        {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": found},
+        {"type": "text", "text": "It is up."},
+    ]
+    worker, judge = ScriptedModel(Response(content, "end_turn")), ScriptedModel("verdict: pass")
+
+    await Goalkeeper(Agent("worker", model=worker), Agent("judge", model=judge)).reply("Is it down?")
+
+    told = str(judge.requests[0].messages)
+    assert "is it down" in told
+    assert "https://example.com/status" in told
+    assert "OPAQUE" not in told
