@@ -8,6 +8,7 @@ from pydantic_core import from_json, to_json
 from pipelines.events import Event
 
 FORMAT = 1
+MOST_DEPTH = 50  # of a value in an event: a record that is nested 200 deep cannot be read back
 
 
 class UnknownFormatError(Exception):
@@ -36,3 +37,8 @@ def decode(record: bytes) -> list[Event]:
 
 def record_id(record: bytes) -> str:
     return record[7 : record.index(b'"', 7)].decode()
+
+
+def too_deep(value: object, depth: int = 0) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > MOST_DEPTH or any(too_deep(item, depth + 1) for item in items)

@@ -9,6 +9,7 @@ from functools import partial
 from pipelines import events as e
 from pipelines import history
 from pipelines.driver import Driver
+from pipelines.log import too_deep
 from pipelines.model import Model, ModelError, Request, Response
 from pipelines.records import Reply
 from pipelines.tools import Json, digest
@@ -92,7 +93,7 @@ def _usable(response: Response) -> list[Json]:
         raise ModelError("The reply was longer than the model can write.", "passing", usage=usage)
     ids = [block["id"] for block in response.content if block["type"] == "tool_use"]
     whole = stop in ("end_turn", "stop_sequence", "pause_turn", "tool_use")
-    if not whole or (ids and stop != "tool_use") or len(ids) != len(set(ids)):
+    if not whole or (ids and stop != "tool_use") or len(ids) != len(set(ids)) or too_deep(response.content):
         raise ModelError(f"Claude's reply was malformed (it stopped for {stop}).", "passing", usage=usage)
     content: list[Json] = []
     for block in response.content:  # Claude refuses a blank block when it is sent back

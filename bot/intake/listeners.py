@@ -10,6 +10,7 @@ from typing import Any
 from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 
+from bot import observe
 from bot.delivery.slack import SlackError
 from bot.intake import parse
 from bot.oncall import alerts, greeting, home
@@ -20,7 +21,7 @@ from bot.threads.inputs import Input, Message, Place, Stop, ThreadId
 from bot.threads.workers import Workers
 from bot.views import modals
 from bot.views.home import DELETE
-from pipelines.tools import Json, ToolError
+from pipelines.tools import Json
 
 REMEMBERED = 512  # inputs, so that a mention's second event costs nothing
 SETTLED = "That card is already settled."
@@ -73,9 +74,10 @@ class Intake:
                 if stop := parse.parse_reaction(event):
                     await self._on_reaction(event["item"]["channel"], stop)
             case "agent_session_stopped":
-                thread, ts = ThreadId(me.team, event["channel"], event["thread_ts"]), event["event_ts"]
-                stop = Stop(id=f"stop:{ts}", ts=ts, user=event["user"], place=parse.place_of(thread, ts))
-                await self._submit_if_known(thread, stop)
+                if stopped := parse.parse_session_stop(event, me):
+                    await self._submit_if_known(*stopped)
+            case "app_uninstalled" | "tokens_revoked":
+                observe.logger.error("Slack has ended a token: install the app again", reason=event["type"])
             case "app_home_opened" if event.get("tab") == "home":
                 self._services.spawn(home.publish(self._services, event["user"]))
             case "member_joined_channel" if event["user"] == me.user:
@@ -92,29 +94,19 @@ class Intake:
         await ack()
 
     async def on_submission(self, ack: Any, body: Json) -> None:
-        thread, click, texts = parse.parse_submission(body)
-        if click.verb == "edit" and (card := await self._open_card(thread, click.card)) and card.call:
-            click.arguments, errors = parse.edited_arguments(card, texts)
-            if not errors and texts and (tool := self._services.crew.tool(card.call.name)):
-                try:
-                    tool.check(click.arguments)
-                except ToolError as error:
-                    fields = modals.editable(card)
-                    named = (key for key, (name, _) in fields.items() if f": {name}" in str(error))
-                    errors = {next(named, next(iter(texts))): str(error)}
-            if errors:
-                await ack(response_action="errors", errors=errors)
-                return
-        await self._submit(thread, click)
+        if submitted := parse.parse_submission(body):
+            thread, click, texts = submitted
+            if click.verb == "edit" and (card := await self._open_card(thread, click.card)) and card.call:
+                click.arguments, errors = parse.edited_arguments(card, texts, self._services.crew.tool(card.call.name))
+                if errors:
+                    await ack(response_action="errors", errors=errors)
+                    return
+            await self._submit(thread, click)
         await ack()
 
     async def _on_message(self, thread: ThreadId, given: Message | Stop) -> None:
-        if isinstance(given, Message) and given.direct:
-            await self._submit(thread, given)
-        elif isinstance(given, Stop) and given.place:
-            await self._submit(thread, given)  # so that they are told if nothing is running
-        else:
-            await self._submit_if_known(thread, given)
+        addressed = given.direct if isinstance(given, Message) else given.place
+        await (self._submit if addressed else self._submit_if_known)(thread, given)
 
     async def _on_reaction(self, channel: str, stop: Stop) -> None:
         team = self._slack.me.team

@@ -18,13 +18,13 @@ from bot.intake.text import is_stop, mentions, message_text
 from bot.threads.entries import Card
 from bot.threads.inputs import MAX_MESSAGE, Click, Message, Place, Stop, ThreadId, Trigger, Verb
 from bot.views import modals
-from pipelines.tools import Json
+from pipelines.log import too_deep
+from pipelines.tools import Json, Tool, ToolError
 from pipelines.tools.results import cut
 
 STOP_REACTIONS = ("x", "octagonal_sign")
 MAX_ALERT_BYTES = 8_000
 _SPOKEN = (None, "file_share", "thread_broadcast", "bot_message", "me_message")
-MOST_DEPTH = 50  # of an edited argument: a record that is nested 200 deep cannot be read back
 _FILE_TEXTS = ("id", "name", "mimetype", "url_private", "url_private_download")
 _ID = re.compile(r"[A-Za-z0-9_.-]{1,100}")
 _TS = re.compile(r"[0-9]{1,11}(\.[0-9]{1,9})?")  # `float` would also take "nan", "1e999" and other scripts' digits
@@ -72,14 +72,13 @@ def parse_message(raw: Json, me: Identity, *, shared: bool = False) -> Message |
     direct = not from_bot and (me.user in named or raw.get("channel_type") == "im" or raw.get("type") == "app_mention")
     text = message_text(raw)
     too_long = len(text) > MAX_MESSAGE
+    bot_name = raw.get("username") or (raw.get("bot_profile") or {}).get("name") or raw.get("bot_id") or "slack"
     return Message(
         # A mention comes both as `app_mention` and as `message`, and an edit can turn a plain reply into one.
         id=f"{'ask' if direct else 'say'}:{raw['ts']}",
         ts=_ts(raw["ts"]),
         user="" if from_bot else _id(raw["user"]),
-        bot=_text(raw.get("username") or (raw.get("bot_profile") or {}).get("name") or raw.get("bot_id") or "slack")
-        if from_bot
-        else "",
+        bot=_text(bot_name) if from_bot else "",
         text=cut(text, MAX_MESSAGE) if too_long else text,
         files=[file for file in map(parse_file, raw.get("files") or []) if file.get("id")],
         direct=direct,
@@ -112,20 +111,15 @@ def parse_event(event: Json, me: Identity, *, shared: bool) -> tuple[ThreadId, M
 def parse_alert(event: Json, me: Identity, config: Config, *, shared: bool) -> Trigger | None:
     """A listed bot's message in a listed channel. A reply never is one, so bots cannot keep each other talking."""
     bot = event.get("bot_id")
-    if (
-        not bot
-        or bot == me.bot
-        or event.get("subtype") not in _SPOKEN
-        or event.get("thread_ts", event["ts"]) != event["ts"]
-    ):
+    is_reply = event.get("thread_ts", event["ts"]) != event["ts"]
+    if not bot or bot == me.bot or is_reply or event.get("subtype") not in _SPOKEN:
         return None
     for name, trigger in config.triggers.items():
         if trigger.channel == event["channel"] and {bot, event.get("user"), event.get("app_id")} & set(trigger.bots):
             text = message_text(event)
             headline = text.partition("\n")[0][:1000]
-            if (not trigger.match or trigger.match.search(headline)) and not (
-                trigger.ignore and trigger.ignore.search(headline)
-            ):
+            ignored = trigger.ignore and trigger.ignore.search(headline)
+            if not ignored and (not trigger.match or trigger.match.search(headline)):
                 ids = {"id": f"alert:{event['ts']}", "ts": _ts(event["ts"]), "name": name}
                 alert = cut(text, MAX_ALERT_BYTES) or "(no text)"
                 return Trigger(**ids, prompt=trigger.prompt, owner=trigger.owner, alert=alert, shared=shared)
@@ -138,6 +132,13 @@ def parse_reaction(event: Json) -> Stop | None:
         return None
     ts, user = _ts(event["event_ts"]), _id(event["user"])
     return Stop(id=f"stop:{ts}:{user}", ts=ts, user=user, target=_ts(event["item"]["ts"]))
+
+
+@_unless_malformed
+def parse_session_stop(event: Json, me: Identity) -> tuple[ThreadId, Stop]:
+    """Slack's own stop button."""
+    thread, ts = ThreadId(me.team, _id(event["channel"]), _ts(event["thread_ts"])), _ts(event["event_ts"])
+    return thread, Stop(id=f"stop:{ts}", ts=ts, user=_id(event["user"]), place=place_of(thread, ts))
 
 
 @_unless_malformed
@@ -167,6 +168,7 @@ def action_input(action: Action) -> Click | Stop:
     return Click(**ids, verb=action.verb, choice=action.choice)
 
 
+@_unless_malformed
 def parse_submission(body: Json) -> tuple[ThreadId, Click, dict[str, str]]:
     """The thread, the click that a dialog amounts to, and the text of each field."""
     view, user = body["view"], _id(body["user"]["id"])
@@ -183,17 +185,23 @@ def parse_submission(body: Json) -> tuple[ThreadId, Click, dict[str, str]]:
     return _thread(thread), click, texts
 
 
-def edited_arguments(card: Card, texts: dict[str, str]) -> tuple[Json, dict[str, str]]:
+def edited_arguments(card: Card, texts: dict[str, str], tool: Tool | None = None) -> tuple[Json, dict[str, str]]:
     """The arguments after an edit, and what is wrong, by field."""
-    arguments, errors = dict(card.arguments), {}
-    for block_id, (name, before) in modals.editable(card).items():
+    arguments, errors, fields = dict(card.arguments), {}, modals.editable(card)
+    for block_id, (name, before) in fields.items():
         after = texts.get(block_id, before)
         if after.strip().splitlines() == before.strip().splitlines():  # Slack tidies even an untouched field
             continue
         try:
-            arguments[name] = after if isinstance(arguments[name], str) else _shallow(from_json(after))
+            arguments[name] = after if isinstance(arguments[name], str) else _loggable(after)
         except ValueError:
             errors[block_id] = 'Write this as JSON, such as 5, true, "text" or ["a", "b"].'
+    if tool and fields and not errors:
+        try:
+            tool.check(arguments)
+        except ToolError as error:
+            named = [block_id for block_id, (name, _) in fields.items() if f": {name}" in str(error)]
+            errors[next(iter(named or fields))] = str(error)
     return arguments, errors
 
 
@@ -207,11 +215,9 @@ def parse_file(file: Json) -> Json:
     return texts | ({"size": file["size"]} if isinstance(file.get("size"), int) else {})
 
 
-def _shallow(value: object, depth: int = 0) -> object:
-    if depth > MOST_DEPTH:
+def _loggable(text: str) -> object:
+    if too_deep(value := from_json(text)):
         raise ValueError("it is nested too deeply")
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _shallow(item, depth + 1)
     return value
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from pipelines import File, ModelReplyEvent, ToolResultEvent, log
+from pipelines import Agent, File, ModelReplyEvent, ToolResultEvent, log
+from pipelines.testing import ScriptedModel, call
 
 
 def test_events_come_back_as_they_were():
@@ -23,3 +24,13 @@ def test_events_come_back_as_they_were():
 def test_a_record_from_a_newer_release_is_not_guessed_at(record):
     with pytest.raises(log.UnknownFormatError):
         log.decode(record)
+
+
+async def test_a_call_nested_too_deep_to_be_read_back_is_never_logged():
+    deep = []
+    for _ in range(197):
+        deep = [deep]
+    agent = Agent("ops", model=ScriptedModel(call("anything", value=deep), "Never mind."))
+
+    assert (await agent.reply("Go")).text == "Never mind."
+    assert len(log.decode(log.encode(agent.log))) == len(agent.log)

@@ -116,7 +116,7 @@ def _images(request):
         try:
             image = Image.open(io.BytesIO(base64.b64decode(source["data"])))
         except (OSError, ValueError):
-            yield "could not process an image"
+            yield "Could not process image"
             continue
         if len(source["data"]) > 5 * 2**20:  # the lowest limit of any cloud
             yield "an image exceeds 5 MB"
