@@ -203,6 +203,8 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain as it exits
         sys.exit(141)  # as after SIGPIPE
+    except KeyboardInterrupt:
+        sys.exit(130)
     except SetupError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -146,8 +146,9 @@ class Status(_Retrying):
         assert run
         about: Json = {}
         if run.root.id == "r1" and run is not self._greeted:  # Slack takes these when the session is created
-            asked, user = requests(run)[0].content, requester(run)
-            title = words.clip((asked if isinstance(asked, str) else asked[0]["text"])[:600], 100)
+            opening = self._state.messages[run.first - 1] if self._state.alerts else requests(run)[0]
+            asked, user = opening.content, requester(run)
+            title = words.clip((asked if isinstance(asked, str) else asked[0]["text"]).partition("\n")[0][:600], 100)
             about = {"title": words.defuse(title) or None, "initiator_user_id": user if user[0] in "UW" else None}
         place = {"channel_id": thread.channel, "thread_ts": thread.ts}
         await self._slack.call("agents.sessions.setStatus", PROGRESS_PATIENCE, **place, status=status, **about)

@@ -44,6 +44,7 @@ class Terms(BaseModel):
     approvers: list[str]
     quorum: int = 1
     barred: list[str] = []
+    void: list[str] = []  # votes that do not count under these terms
     expires: float
     remind: float = 0
     too_few: bool = False

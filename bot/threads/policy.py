@@ -91,13 +91,15 @@ def tend(state: ThreadState, facts: Facts) -> list[e.Event]:
     for card in state.cards.values():
         policy = rights.policy_for(card, facts, card.arguments)
         terms = rights.terms_for(state, facts, card, policy)
+        votes = rights.valid_votes(state, facts, card, terms)
+        terms.void = [user for user in card.votes if user not in votes]
         if terms != card.terms:
             events.append(t.TermsSet(card=card.key, terms=terms))
         if facts.now >= terms.expires:
             events += _expire(card)
             if card.kind == "limit":
                 break  # that stops the run, and with it the other cards
-        elif len(votes := rights.valid_votes(state, facts, card, terms)) >= terms.quorum:
+        elif len(votes) >= terms.quorum:
             events += _approve(card, votes)
         elif terms.remind and facts.now >= terms.remind and not card.reminded:
             places = _places(policy.notify or ["dm"], card, terms, facts)

@@ -73,7 +73,7 @@ def _terms(card: Card) -> str:
     if card.kind == "outcome" and terms.quorum > 1:
         needs = f"Waiting for {who} · running it again needs {terms.quorum}"
     notes = [needs + (", other than those who asked" if terms.barred else "")]
-    if votes := [user for user in card.votes if user not in terms.barred]:
+    if votes := [user for user in card.votes if user not in terms.void]:
         notes.append(f"so far: {b.mentions(votes)}")
     if card.kind == "question":
         notes.append("or mention me with your answer" if card.arguments["choices"] else "mention me with your answer")

@@ -25,7 +25,7 @@ def edit_modal(card: Card, metadata: str) -> Json:
     blocks = [b.section(heading(card)[0])]
     for block_id, (name, text) in fields.items():
         label = name if isinstance(card.arguments[name], str) else f"{name} (JSON)"
-        blocks.append(_input(block_id, words.clip(label, 200) or "(unnamed)", text, optional=True))
+        blocks.append(_input(block_id, words.clip(label, 200) or "(unnamed)", text, optional=not text.strip()))
     if kept := len(card.arguments) - len(fields):
         blocks.append(b.context(f"{kept} argument(s) are too long to edit here, and stay as they are."))
     blocks.append(b.context("Saving counts as your approval of the call as edited."))
