@@ -7,6 +7,7 @@ Each live run streams a reply for `--seconds`, at ten events a second. The stand
 
 import argparse
 import asyncio
+import gc
 import re
 import resource
 import statistics
@@ -15,7 +16,6 @@ import time
 from pathlib import Path
 
 import psutil
-import uvloop
 
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALICE
@@ -73,7 +73,7 @@ class Scale:
         world, filler = self.world, "All is well, and so on. " * round(seconds / PACE)
         world.claude.script = lambda request: Reply(filler, pace=PACE)
         world.slack.courier.deliveries.clear()
-        takeovers, cpu, own, began = await self.metric("takeovers_total"), self.cpu(), time.process_time(), time.time()
+        takeovers, began, samples = await self.metric("takeovers_total"), time.time(), []
         threads, took, peak, memory, slowest = {}, [], 0, 0, 0
         while len(took) < count and time.time() - began < 10 * seconds:
             wanted = min(count, round(count * (time.time() - began) / (seconds / 2)))
@@ -83,11 +83,13 @@ class Scale:
             asked = time.monotonic()
             peak = max(peak, await self.metric("workers"))
             slowest, memory = max(slowest, time.monotonic() - asked), max(memory, self.server.memory_info().rss)
+            samples.append((time.time(), self.cpu(), time.process_time()))
             await asyncio.sleep(0.25)
-        span = time.time() - began
+        spans = list(zip(samples, samples[12:], strict=False))  # of three seconds or more
+        cpu = [max(100 * (end[at] - first[at]) / (end[0] - first[0]) for first, end in spans) for at in (1, 2)]
         figures = (
             *(count, peak, len(took), statistics.median(took or [0]), max(took, default=0), memory / MB),
-            *(100 * (self.cpu() - cpu) / span, 100 * (time.process_time() - own) / span, 1000 * slowest),
+            *(*cpu, 1000 * slowest),
             sum(not delivery.acknowledged for delivery in world.slack.courier.deliveries),
             await self.metric("takeovers_total") - takeovers,
         )
@@ -96,7 +98,7 @@ class Scale:
 
 COLUMNS = (
     *("asked", "at once", "answered", "median s", "slowest s", "replica MB"),
-    *("replica CPU %", "stand-ins CPU %", "slowest /metrics ms", "late acks", "takeovers"),
+    *("peak CPU %", "stand-ins' CPU %", "slowest /metrics ms", "late acks", "takeovers"),
 )
 
 
@@ -118,4 +120,5 @@ if __name__ == "__main__":
     parser.add_argument("--parked", type=int, default=10_000)
     parser.add_argument("--live", type=int, nargs="*", default=[500, 1000, 2000, 4000])
     parser.add_argument("--seconds", type=float, default=20)
-    uvloop.run(main(parser.parse_args()))
+    gc.disable()  # the stand-ins keep every request, and scanning those would stall them
+    asyncio.run(main(parser.parse_args()))

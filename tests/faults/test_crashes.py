@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from bot.threads.worker import MOST_STRIKES
 from tests.faults.chaos import VIOLATIONS, Chaos
 from tests.faults.stories import (
     CONFIG,
@@ -174,6 +175,23 @@ async def test_a_thread_that_kills_the_process_is_set_aside_and_harms_no_other(w
     await guilty.ask("explode again")
     await world.private().shows("set aside")
     assert len(guilty.posts) == 1
+
+
+async def test_a_reply_that_always_crashes_its_worker_is_not_paid_for_without_end(world):
+    world.write(
+        "bug.py",
+        """
+        from bot.threads.host import ThreadHost
+        from probes import lookup
+
+        ThreadHost.review = None  # stands for any fault of the program that a reply sets off
+        """,
+    )
+    await start(world, CONFIG.replace("probes:lookup", "bug:lookup"))
+    thread = await world.ask("ship api")
+    await thread.shows("set this thread aside", timeout=60)
+    assert len(world.claude.requests) == 1 + MOST_STRIKES
+    await (await world.ask("others")).shows("Heard others.")
 
 
 async def test_a_short_chaos_run_keeps_the_promise(world):
