@@ -5,10 +5,10 @@ import hashlib
 import math
 import re
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from docket import Docket
 from redis.asyncio import RedisCluster
@@ -26,6 +26,7 @@ _CONNECTIONS = 32
 _WAIT_FOR_REPLICA = ("WAIT", 1, 2000)
 _REPLICA_GRACE = 6  # seconds; a replica that has left may have been promoted, which takes a moment to hear of
 _NOW = "local clock = redis.call('TIME') local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
+Result = TypeVar("Result")
 
 
 class Script:
@@ -106,6 +107,14 @@ class Database:
             logger.warning("Redis has lost its replica, and writes go on without one")
         self._waits[name] = wait
         return server
+
+
+async def patiently(attempt: Callable[[], Awaitable[Result]]) -> Result:
+    """Try until Redis is back."""
+    while True:
+        with suppress(*OUTAGE):
+            return await attempt()
+        await asyncio.sleep(0.25)
 
 
 def _name(node: ClusterNode | None) -> str:

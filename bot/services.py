@@ -1,6 +1,7 @@
 """What every part of a running server shares."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any
 from bot import observe
 from bot.config.build import Crew
 from bot.config.names import people_named
-from bot.config.schema import Config
+from bot.config.schema import Config, is_group
 from bot.database import Database
 from bot.delivery.quota import Quota
 from bot.delivery.slack import Slack
@@ -17,7 +18,7 @@ from bot.threads.cache import Cache
 from bot.threads.catalog import Catalog
 from bot.threads.ledger import Ledger
 from bot.threads.people import People
-from bot.threads.rights import is_group
+from bot.threads.rights import Facts
 from bot.threads.store import Store
 
 
@@ -35,6 +36,9 @@ class Services:
         self.people = People(self.slack)
         self.groups = [name for name in people_named(self.config) if is_group(name)]
         self.background: set[asyncio.Task[Any]] = set()
+
+    def facts(self, channel: str) -> Facts:
+        return Facts(self.config, channel, self.people.groups, self.crew.tool, time.time())
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run something that nobody waits for."""

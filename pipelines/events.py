@@ -191,3 +191,4 @@ class ContinueEvent(Event):
 
 class UserInterruptEvent(Event):
     by: str = ""
+    reason: str = ""  # where no person did it, such as "at its limit"

@@ -49,6 +49,6 @@ class Host:
         """Why the run must ask before another model call, with `thinking` of them under way."""
         return None
 
-    async def out_of_budget(self) -> str | None:
+    def out_of_budget(self) -> str | None:
         """Why no model call can be paid for at all."""
         return None

@@ -37,7 +37,7 @@ async def think(reply: Reply, model: Model, system: str, tools: Sequence[Json], 
     summary_size = SUMMARY_INPUT_BYTES if context.tokens > SUMMARISE_AT and not reply.steps else 0
     summarised, attempts, outages, down_since = False, 0, 0, 0.0
     while True:
-        if reason := await host.out_of_budget():
+        if reason := host.out_of_budget():
             return e.ReplyEndEvent(reply_id=reply.id, ending="error", reason=reason)
         try:
             if summary_size:

@@ -9,12 +9,11 @@ import aiohttp
 from bot.commands.credentials import check_app_token, check_bot_token
 from bot.commands.findings import Finding, attempt
 from bot.config.names import Listing, channels_named, people_named, resolve_names
-from bot.config.schema import ChannelTable, Config
+from bot.config.schema import ChannelTable, Config, is_group
 from bot.config.settings import Settings
 from bot.delivery.slack import RefusedError, Slack, SlackError
 from bot.errors import SetupError
 from bot.threads.people import People
-from bot.threads.rights import is_group
 
 _PATIENCE = 90  # seconds for one name, which outlasts one of Slack's rate limits
 

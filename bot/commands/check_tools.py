@@ -33,6 +33,7 @@ class ToolCheck:
         found = [finding for name, table in config.tools.items() for finding in self._tool(name, table)]
         for findings in await asyncio.gather(*(self._server(name, table) for name, table in config.mcp.items())):
             found += findings
+        found += _unused(config)
         if self._sound:  # some faults show only when agents and tools are put together
             tables: list[ToolTable | McpTable] = [*config.tools.values(), *config.mcp.values()]
             self._build(config, tables, "agents", found)
@@ -71,6 +72,10 @@ class ToolCheck:
             if not shutil.which(self._folder / program if "/" in program else program, path=path):
                 fix = "mend the path, and make it executable" if "/" in program else "install it, or add it to PATH"
                 found.append(Finding("FAULT", key, f"The program {program} was not found: {fix}."))
+        if table.command and "-c" not in table.command:  # in a script, it is the interpreter's to read
+            for variable in {*VARIABLE.findall(" ".join(table.command))} - {*VARIABLE.findall(str(table.env))}:
+                text = f"${{{variable}}} in its command would be passed as it stands: give it to the program in env."
+                found.append(Finding("FAULT", key, text))
         return found
 
     def _build(
@@ -106,6 +111,17 @@ class ToolCheck:
                 for argument in sorted({argument for rule in settings.rules for argument in rule.when} - known):
                     text = f"A rule names {argument}, which is not an argument: {suggest(argument, known, 'remove it')}"
                     yield Finding("FAULT", f"mcp.{server}.tools.{glob}", text)
+
+
+def _unused(config: Config) -> Iterator[Finding]:
+    """A policy that nothing names guards nothing, though whoever wrote it thinks that it does."""
+    tools = [*config.tools.values(), *(tool for server in config.mcp.values() for tool in server.tools.values())]
+    named = {tool.approval for tool in tools} | {rule.approval for tool in tools for rule in tool.rules}
+    for name in config.approvals.keys() - named:
+        yield Finding("FAULT", f"approvals.{name}", f'No tool uses it: add approval = "{name}" to one, or remove it.')
+    given = {tool for agent in config.agents.values() for tool in agent.tools}
+    for name in config.tools.keys() - given - {keeper.check for keeper in config.goalkeepers.values()}:
+        yield Finding("note", f"tools.{name}", "No agent has it in its tools.")
 
 
 def _unset(table: ToolTable | McpTable) -> dict[str, str]:

@@ -18,7 +18,7 @@ from bot.config.settings import Settings, load_environment, load_settings, parse
 from bot.database import OUTAGE, connect, durability_wait, volatility
 from bot.embedded import find_server, redis_url
 from bot.errors import SetupError
-from bot.threads.ledger import Ledger
+from bot.threads.ledger import is_paused
 from pipelines.tools import describe
 
 _WINDOW = (
@@ -83,7 +83,7 @@ async def _redis(settings: Settings) -> list[Finding]:
         if not settings.redis_url and not os.access(settings.data_dir / "redis", os.F_OK):
             return [Finding("ok", "Redis", _first_start(settings.data_dir))]
         async with redis_url(settings, create=False) as url, connect(url) as database:
-            servers, paused = await database.servers(), await Ledger(database, Config(entry="")).paused()
+            servers, paused = await database.servers(), await is_paused(database)
             found = [*dict.fromkeys(_losses(servers, settings))]
             try:
                 await database.require_durability(allow_volatile=True)  # what is left to fail is the version

@@ -82,7 +82,7 @@ def main(template: str | None, answers: dict[str, str], url: str | None, open_br
         _write(files, variables)
     except OSError as error:
         raise SetupError(f"{error.filename} cannot be written ({error.strerror}): use another folder.") from None
-    print("\nNext, run `touchline serve`, invite the bot to a channel and mention it.")
+    print("\nNext, run `touchline doctor` and `touchline serve`, invite the bot to a channel and mention it.")
 
 
 def _from_template(template: str | None, answers: dict[str, str]) -> tuple[Config, dict[Path, str]]:
@@ -149,7 +149,7 @@ def _write(files: dict[Path, str], variables: dict[str, str]) -> None:
     ignore = Path(".gitignore")
     if not os.path.lexists(ignore):
         files = files | {ignore: ".env\n"}
-    elif b".env" not in ignore.read_bytes():
+    elif not {b".env", b"/.env", b".env*", b"*.env", b"**/.env"} & set(ignore.read_bytes().split()):
         print("Add .env to your .gitignore: it holds secrets.")
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -158,6 +158,8 @@ def _write(files: dict[Path, str], variables: dict[str, str]) -> None:
         print(f"Wrote {path}.")
 
     saved = read_env_file(_ENV)
+    for name in (name for name, value in variables.items() if saved.get(name, value) != value):
+        print(f"{_ENV} holds another {name} than the one that was checked: change it there.")
     if new := [name for name in variables if name not in saved]:
         _ENV.touch(mode=0o600)
         _ENV.chmod(0o600)

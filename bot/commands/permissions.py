@@ -34,7 +34,7 @@ def report(config: Config, tools: Mapping[str, Tool]) -> Iterator[str]:
     for entry, starts in ways.items():
         yield from (entry, "  is started by")
         yield from (f"    {way}" for way in starts)
-        for name in _within(config, entry):
+        for name in config.within(entry):
             if lines := list(_powers(config, tools, name)):
                 yield f"  lets {name} use"
                 yield from (f"    {text}" for text in lines)
@@ -66,16 +66,6 @@ def _ways_in(config: Config) -> Iterator[tuple[str, str]]:
             unsure = where not in config.channels and name.startswith("#") != where.startswith("#")
             if unsure and entry_in(name) != config.entry:
                 yield entry_in(name), f"{way}, if {where} is {name}"
-
-
-def _within(config: Config, entry: str) -> list[str]:
-    """The participant and all beneath it, each once."""
-    names = [entry]
-    for name in names:
-        team, keeper = config.teams.get(name), config.goalkeepers.get(name)
-        parts = [team.leader, *team.members] if team else [keeper.worker, keeper.validator] if keeper else []
-        names += [part for part in dict.fromkeys(parts) if part not in names]
-    return names
 
 
 def _powers(config: Config, tools: Mapping[str, Tool], name: str) -> Iterator[str]:

@@ -112,18 +112,16 @@ async def forget(database: Database, name: str) -> None:
 
 
 async def _forgotten(store: Store, catalog: Catalog, thread: ThreadId) -> bool:
-    from bot.threads import timers  # it brings much of the server with it
-
     try:
         with reading(thread):
             state = (await catch_up(store, thread)).state
     except UnreadableError as error:
         if isinstance(error.__cause__, UnknownFormatError):  # a newer replica may have a live run in it
             raise
-        return await catalog.forget(store, thread, [], [])
+        return await catalog.forget(store, thread, ThreadState())
     if state.live and not await store.is_set_aside(thread):
         raise SetupError(f"{thread} has a live run: stop it first, with `touchline runs stop {thread}`.")
-    return await timers.forget(store, catalog, thread, unless_live=True)
+    return await catalog.forget(store, thread, state)
 
 
 async def find(database: Database, name: str) -> ThreadId:

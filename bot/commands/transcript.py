@@ -44,7 +44,7 @@ def _of_thread(event: e.Event, state: ThreadState) -> Iterator[Step]:
             by = f" by {', '.join(event.by)}" if event.by else ""
             yield f"{_subject(state, event.card)}: {event.decision}{by}", event.note
         case e.UserInterruptEvent():
-            yield f"the run is stopped{_by(event.by)}", ""
+            yield f"the run is stopped {event.reason or f'by {event.by}'}", ""
         case e.LateResultEvent():
             yield f"{event.name} ends late: {event.status}", event.content
         case t.Noticed():
@@ -93,7 +93,3 @@ def _of_reply(event: e.Event, reply: Reply, state: ThreadState) -> Iterator[Step
 def _subject(state: ThreadState, card: str) -> str:
     call = state.run_cards[card].call
     return call.name if call else "going past the limit"
-
-
-def _by(who: str) -> str:
-    return f" by {who.removeprefix('by ')}" if who else ""

@@ -4,16 +4,15 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from bot.commands.output import Format, Row, print_rows
-from bot.config.schema import Config
 from bot.database import Database
-from bot.threads.ledger import Ledger
+from bot.threads import ledger
 
 _COUNTS = {"model_calls": "calls", "input_tokens": "input", "output_tokens": "output"}
 
 
 async def usage(database: Database, by: str, format: Format) -> None:
     sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for total in await _ledger(database).totals():
+    for total in await ledger.read_totals(database):
         sums[total.day[:7] if by == "month" else getattr(total, by)][total.measure] += total.amount
 
     async def rows() -> AsyncIterator[Row]:
@@ -25,16 +24,11 @@ async def usage(database: Database, by: str, format: Format) -> None:
 
 
 async def pause(database: Database) -> None:
-    await _ledger(database).pause(True)
+    await ledger.set_paused(database, True)
     print("Paused: only reads start, on every replica, until `touchline resume`. Calls under way will finish.")
 
 
 async def resume(database: Database) -> None:
-    ledger = _ledger(database)
-    was_paused = await ledger.paused()
-    await ledger.pause(False)
+    was_paused = await ledger.is_paused(database)
+    await ledger.set_paused(database, False)
     print("Resumed: the calls that were held start now." if was_paused else "Nothing was paused.")
-
-
-def _ledger(database: Database) -> Ledger:
-    return Ledger(database, Config(entry=""))  # only adding and limits depend on the config

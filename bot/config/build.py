@@ -118,7 +118,9 @@ class Crew:
         fields = {"name": name, **_overrides(table)}
         if table.python:
             target = self._import(table.python)
-            return replace(target, **fields) if isinstance(target, Tool) else PythonTool(function=target, **fields)
+            if isinstance(target, Tool):
+                return replace(target, **fields, approval=None)  # only the config may waive an approval
+            return PythonTool(function=target, **fields)
         if table.command:
             secrets = self._read_variables(*table.env.values())
             return CommandTool(

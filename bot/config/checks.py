@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from bot.config.names import channels_named, people_named
-from bot.config.schema import AgentTable, Config, ToolSettings, ToolTable, suggest
+from bot.config.schema import AgentTable, Config, ToolSettings, ToolTable, is_user, suggest
 from bot.errors import SetupError
 from pipelines.tools import SERVER_TOOLS
 
@@ -33,11 +33,7 @@ def check_config(config: Config) -> None:
 
 def _parts(config: Config) -> dict[str, list[str]]:
     """Every agent, team and goalkeeper, with the names that it is made of."""
-    return {
-        **{name: [keeper.worker, keeper.validator] for name, keeper in config.goalkeepers.items()},
-        **{name: [team.leader, *team.members] for name, team in config.teams.items()},
-        **{name: [] for name in config.agents},
-    }
+    return {name: config.parts(name) for name in (*config.goalkeepers, *config.teams, *config.agents)}
 
 
 def outermost(config: Config) -> list[str]:
@@ -107,21 +103,14 @@ def _own_tool(name: str, tool: ToolTable) -> Faults:
         yield f'"{name}" cannot name a tool: use letters, digits, _ and -, or [mcp.SERVER.tools.NAME] for an MCP tool.'
     if sum(way is not None for way in (tool.python, tool.command, tool.http)) != 1:
         yield f"{key} needs exactly one of python, command and http: {suggest(name, BUILTIN_TOOLS, 'give it one')}"
-    if tool.python is not None and not re.fullmatch(r"[\w.]+:[\w.]+", tool.python):
-        yield f'{key}.python is "{tool.python}": write "module:function", such as "mytools:{name}".'
+    if tool.python is not None and not re.fullmatch(r"[\w.]+(?<!\.py):[\w.]+", tool.python):
+        yield f'{key}.python is "{tool.python}": write "module:function" with no .py, such as "mytools:{name}".'
     if tool.python and tool.args:
         yield f"{key}.args has no effect, since a function's signature gives its arguments: remove it."
     if tool.env and not tool.command:
         yield f"{key}.env has no effect without a command: remove it."
     for argument, schema in tool.args.items():
         yield from _json_schema(f"{key}.args.{argument}", schema)
-    if not tool.python:
-        # A rule that names no real argument never matches, which would quietly switch off a "deny".
-        template = tool.model_dump_json(include={"command", "http", "env"})
-        arguments = {*tool.args, *re.findall(r"(?<!\$)\{([\w-]+)\}", template)}
-        for index, rule in enumerate(tool.rules):
-            for argument in rule.when:
-                yield from _exists(f"{key}.rules[{index}].when", argument, arguments, "argument")
 
 
 def _servers(config: Config) -> Faults:
@@ -181,6 +170,8 @@ def _tools_in_use(config: Config) -> Faults:
         server, _, rest = tool.partition(".")
         if rest:
             yield from _exists(key, server, config.mcp, "MCP server")
+        elif tool in config.mcp and tool not in known:
+            yield f'{key} names "{tool}", which is an MCP server: write "{tool}.*" for all of its tools.'
         else:
             yield from _exists(key, tool, known, "tool")
     for name, agent in config.agents.items():
@@ -199,10 +190,12 @@ def _approvals(config: Config) -> Faults:
     for name, policy in config.approvals.items():
         if name in _PLAIN_APPROVALS:
             yield f'approvals.{name} cannot be used, since "{name}" has a meaning already: rename the policy.'
+        if policy.remind and policy.remind >= policy.expires:
+            yield f"approvals.{name}.remind would never fire, since the card expires first: make it shorter."
         if policy.approvers is None:
             if policy.quorum > 1 or not policy.allow_requester:
                 yield f"approvals.{name} can never be met by the requester alone: list its approvers."
-        elif all(who.startswith(("U", "W")) for who in policy.approvers) and len(set(policy.approvers)) < policy.quorum:
+        elif all(map(is_user, policy.approvers)) and len(set(policy.approvers)) < policy.quorum:
             yield f"approvals.{name} can never be met, with fewer approvers than its quorum: add some or lower it."
 
 
@@ -210,6 +203,8 @@ def _people(config: Config) -> Faults:
     if "askers" not in config.model_fields_set and (config.mcp or config.tools.keys() - BUILTIN_TOOLS):
         yield 'A config with tools of its own must say who may ask: add askers = ["@group"] or ["everyone"] at the top.'
     for who in sorted(people_named(config)):
+        if who in ("@everyone", "@channel", "@here"):
+            yield f'"{who}" is not a group: write "everyone", with no @, for all full members.'
         if not re.fullmatch(r"[UWS][A-Z0-9]+|@\S+", who):
             yield f'"{who}" is not a user or group: write "@handle", or an id such as U0123ABCD or S0123ABCD.'
     for where in sorted(channels_named(config)):

@@ -11,7 +11,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from pydantic_core import ErrorDetails
 
 EVERYONE = "everyone"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def is_user(name: str) -> bool:
+    return name.startswith(("U", "W"))
+
+
+def is_group(name: str) -> bool:
+    return name.startswith("S")
 
 
 def suggest(name: str, known: Iterable[str], otherwise: str) -> str:
@@ -25,13 +33,15 @@ def complaint(error: ErrorDetails) -> str:
     """What pydantic found, as a clause of a sentence."""
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
+    if error["type"] == "list_type":
+        return 'it should be a list, so write it in brackets, as ["one", "two"]'
     return re.sub(r"^\w+", "it", error["msg"]).replace("valid dictionary", "table").partition(" or instance of")[0]
 
 
 def _duration(value: object) -> float:
     if not isinstance(value, str) or not re.fullmatch(r"(\d+(\.\d+)?[smhdw] ?)+", value):
         raise ValueError('write a duration such as "30s", "10m", "4h" or "90d"')
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+)(\w)", value))
+    return sum(float(number) * SECONDS[unit] for number, unit in re.findall(r"([\d.]+)(\w)", value))
 
 
 Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0)]
@@ -51,7 +61,8 @@ class Table(BaseModel):
             if key in cls.model_fields:
                 continue
             if key in ("entry", "askers", "timezone", "retention"):
-                raise ValueError(f'"{key}" does not belong here, so move it above the first [table]')
+                also = ", or to a tool or channel" if key == "askers" else ""
+                raise ValueError(f'"{key}" does not belong here, so move it above the first [table]{also}')
             fix = suggest(key, cls.model_fields, f"the keys are {', '.join(cls.model_fields)}")
             raise ValueError(f'there is no key "{key}"; {fix}')
         return table
@@ -187,6 +198,27 @@ class Config(Table):
 
     def channel(self, channel: str) -> ChannelTable:
         return self.channels.get(channel, _PLAIN_CHANNEL)
+
+    def askers_named(self, channel: str) -> list[str]:
+        """The users and groups that decide who may ask in a channel, and who may use which tool."""
+        tools = [*self.tools.values(), *(tool for server in self.mcp.values() for tool in server.tools.values())]
+        lists = [self.askers, self.channel(channel).askers, *(tool.askers for tool in tools)]
+        return [name for names in lists for name in names or ()]
+
+    def approvers_named(self) -> list[str]:
+        return [name for policy in self.approvals.values() for name in policy.approvers or ()]
+
+    def parts(self, name: str) -> list[str]:
+        """The names that a team or goalkeeper is made of."""
+        team, keeper = self.teams.get(name), self.goalkeepers.get(name)
+        return [team.leader, *team.members] if team else [keeper.worker, keeper.validator] if keeper else []
+
+    def within(self, entry: str) -> list[str]:
+        """The participant and all beneath it, each once."""
+        names = [entry]
+        for name in names:
+            names += [part for part in dict.fromkeys(self.parts(name)) if part not in names]
+        return names
 
     def tool(self, name: str) -> ToolSettings:
         """A tool's settings. For `server.tool`, its own name comes before the first glob that matches."""

@@ -110,13 +110,13 @@ def read_env_file(path: Path) -> dict[str, str]:
 def load_environment(folder: Path) -> None:
     """Add `.env` to the environment. What is set already wins, then the config's folder, then the current one."""
     for key, value in (read_env_file(Path(".env")) | read_env_file(folder / ".env")).items():
-        os.environ.setdefault(key, value)
+        os.environ[key] = os.environ.get(key) or value
 
 
 def parse_settings(variables: Mapping[str, str], folder: Path) -> Settings:
     """An empty variable is an unset one, and a relative data folder starts at `folder`."""
     values = {field: value for field in Settings.model_fields if (value := variables.get(variable(field), "").strip())}
-    values["data_dir"] = str(folder.absolute() / Path(values.get("data_dir", DATA_FOLDER)).expanduser())
+    values["data_dir"] = str(folder.absolute() / os.path.expanduser(values.get("data_dir", DATA_FOLDER)))  # noqa: PTH111
     try:
         return Settings.model_validate(values)
     except ValidationError as errors:

@@ -1,6 +1,6 @@
 """What delivery has to work with, for one thread."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -16,7 +16,7 @@ from pipelines.driver import Driver
 from pipelines.tools import Json
 
 EVENT_TYPE = "touchline_post"
-PLAINEST = 2
+PLAINEST = 3
 PROGRESS_PATIENCE = 2  # seconds; nothing that matters waits longer than this for progress
 
 
@@ -36,6 +36,7 @@ class Desk:
     driver: Driver
     slack: Slack
     quota: Quota
+    groups: Mapping[str, frozenset[str]]
     flush: Callable[[], Awaitable[None]]  # stores the log, and so checks the lease
     forward: Callable[[Stray], None]  # through the inbox, to whichever worker has the thread by then
     _drawn: tuple[Entry | None, str, list[Piece]] = field(default_factory=lambda: (None, "", []))
@@ -51,12 +52,13 @@ class Desk:
 
 
 def content(pieces: list[Piece], plainness: int) -> Json:
-    """A message's arguments: as drawn, with plain blocks, or as bare text."""
+    """A message's arguments: as drawn, with plain prose, with all but its controls plain, or as bare text."""
     drawn = [block for piece in pieces for block in piece.blocks]
     if plainness == PLAINEST:
         return {"text": blocks.bare(drawn), "blocks": [], "mrkdwn": False, "parse": "none"}
     preview = words.escape(words.defuse(words.clip(pieces[-1].preview[:600], 150)))
-    return {"text": preview, "blocks": blocks.simplified(drawn) if plainness else drawn, "parse": "none"}
+    simpler = blocks.simplified(drawn, wholly=plainness > 1) if plainness else drawn
+    return {"text": preview, "blocks": simpler, "parse": "none"}
 
 
 def metadata(lane: str, labels: list[Label]) -> Json:

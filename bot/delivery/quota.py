@@ -21,6 +21,7 @@ POSTS = Bucket("post", 200, 100, reserve=50)
 UPDATES = Bucket("update", 24, 12, reserve=4)
 STREAMS = Bucket("stream", 14, 5)
 STATUSES = Bucket("status", 15, 10)  # each is followed by one that clears it
+GROUPS = Bucket("groups", 3, 3)  # approvals need the rest
 APPENDS = Bucket("append", 70, 25)
 
 # Each key holds the time at which its bucket will be full again.

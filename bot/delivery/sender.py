@@ -6,6 +6,7 @@ from contextlib import suppress
 from pydantic_core import to_json
 
 from bot import observe
+from bot.config.schema import is_user
 from bot.delivery import quota
 from bot.delivery.desk import EVENT_TYPE, PLAINEST, PROGRESS_PATIENCE, Desk, content, metadata
 from bot.delivery.slack import TIMEOUT, RefusedError, ThrottledError, UnclearError
@@ -24,6 +25,9 @@ PLAN_DELAY = 0.3  # work that is over sooner needs no progress card
 CLOCK_SKEW = 60
 MOST_MERGED = 12
 _FOR_GOOD = ("channel_not_found", "not_in_channel", "is_archived", "restricted_action", "cannot_reply", "thread_")
+_FOR_ITS_CONTENT = ("invalid_", "msg_", "markdown_", "no_text", "too_many_")
+MOST_FAILURES = 8  # about 45 s, for a refusal that may pass
+MOST_UPLOADS = 3  # attempts; what follows a file waits for it
 
 
 class Sender:
@@ -54,8 +58,11 @@ class Sender:
         except ThrottledError as error:
             self._not_before = time.time() + error.wait
         except UnclearError:
-            self._failures += 1
-            self._not_before = time.time() + min(0.5 * 2 ** min(self._failures - 1, 6), 10)
+            self._back_off()
+
+    def _back_off(self) -> None:
+        self._not_before = time.time() + min(0.5 * 2 ** min(self._failures, 6), 10)
+        self._failures += 1
 
     def _waiting(self) -> list[Entry]:
         return [entry for entry in self._state.outbox.values() if entry.lane == self.lane]
@@ -105,7 +112,7 @@ class Sender:
         pieces: list[Piece] = []
         labels: list[Label] = []
         size = weight = 0
-        for entry in entries[:MOST_MERGED]:
+        for entry in entries[: 1 if self._plainness else MOST_MERGED]:
             drawn = self._desk.pieces(entry)
             for at in range(min(entry.posted, len(drawn) - 1), len(drawn)):
                 # An open entry's foot grows when it is drawn again.
@@ -117,10 +124,12 @@ class Sender:
         return pieces, labels
 
     def _refused(self, code: str, keys: list[str]) -> None:
-        if self._plainness < PLAINEST and not code.startswith(_FOR_GOOD):
+        if not code.startswith((*_FOR_GOOD, *_FOR_ITS_CONTENT)) and self._failures < MOST_FAILURES:
+            self._back_off()
+        elif self._plainness < PLAINEST and not code.startswith(_FOR_GOOD):
             self._plainness += 1
         else:
-            self._plainness = 0
+            self._plainness = self._failures = 0
             self._give_up(code, keys)
 
     def _give_up(self, code: str, keys: list[str]) -> None:
@@ -209,15 +218,18 @@ class ThreadSender(Sender):
             files = to_json([{"id": file_id, "title": upload.file.name}]).decode()
             place = {"channel_id": desk.thread.channel, "thread_ts": desk.thread.ts}
             await self._slack.call("files.completeUploadExternal", files=files, **place)
-        except RefusedError as error:
-            desk.driver.append(t.Noticed(text=f"Slack refused the file {b.literal(upload.file.name)} ({error.code})."))
+        except (RefusedError, UnclearError) as error:
+            if isinstance(error, UnclearError) and self._failures + 1 < MOST_UPLOADS:
+                raise
+            desk.driver.append(t.Noticed(text=f"Slack did not take the file {b.literal(upload.file.name)} ({error})."))
+        self._failures = 0
         desk.driver.append(t.Posted(labels=[label]))
 
     def _give_up(self, code: str, keys: list[str]) -> None:
         """People who cannot see a run cannot stop it, so it ends."""
         super()._give_up(code, keys)
         if self._state.live:
-            self._desk.driver.send(UserInterruptEvent(by=f"because Slack refused a post here ({code})"))
+            self._desk.driver.send(UserInterruptEvent(reason=f"because Slack refused a post here ({code})"))
 
 
 class CopySender(Sender):
@@ -235,7 +247,7 @@ class CopySender(Sender):
         if copy.final:
             self._desk.driver.append(t.Dropped(keys=[copy.key]))
             return
-        if copy.place[0] in "UW" and copy.place not in self._channels:
+        if is_user(copy.place) and copy.place not in self._channels:
             try:
                 self._channels[copy.place] = (await self._slack.call("conversations.open", users=copy.place))[
                     "channel"
@@ -251,7 +263,7 @@ class CopySender(Sender):
         copy = self._state.outbox[keys[0]]
         assert isinstance(copy, shown.Copy)
         super()._give_up(code, keys)
-        where = b.mention(copy.place) if copy.place[0] in "UW" else f"<#{copy.place}>"
+        where = b.mention(copy.place) if is_user(copy.place) else f"<#{copy.place}>"
         self._desk.driver.append(t.Noticed(text=f"I could not send a copy of the card to {where} ({code})."))
 
 

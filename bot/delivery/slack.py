@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,6 +121,11 @@ class Slack:
             await self.insist("chat.postEphemeral", 10, channel=channel, user=user, thread_ts=thread_ts, text=text)
         except SlackError as error:
             observe.logger.info("private reply not sent", channel=channel, error=str(error))
+
+    async def acknowledge(self, channel: str, ts: str) -> None:
+        """Show that a message was seen, if Slack will."""
+        with suppress(SlackError):
+            await self.call("reactions.add", 2, channel=channel, timestamp=ts, name="eyes")
 
     async def announce(self, channel: str, key: str, text: str, thread_ts: str | None = None, since: float = 0) -> str:
         """Post mrkdwn that belongs to no log, unless a post with this key exists already. Returns its ts."""

@@ -136,9 +136,8 @@ class Stream:
     async def _start(self, writing: _Writing, text: str) -> None:
         desk, run = self._desk, self._state.run
         assert run
-        user = requester(run)
-        if user[0] not in "UW":  # Slack streams to a person, and an alert's owner may be a group
-            raise RefusedError("missing_recipient_user_id")
+        # Slack wants one person as the recipient, though all see the stream, and an alert's owner may be a group.
+        user = min(desk.groups.get(requester(run)) or [requester(run)])
         desk.driver.append(t.Posting(stream=True))
         await desk.flush()
         try:

@@ -1,8 +1,8 @@
 """Changes to what Slack already shows. They queue apart from posts, so that their limits delay none."""
 
 import time
-from contextlib import suppress
 
+from bot.config.schema import is_user
 from bot.delivery import quota
 from bot.delivery.desk import PLAINEST, PROGRESS_PATIENCE, Desk, content
 from bot.delivery.slack import RefusedError, SlackError, ThrottledError
@@ -139,7 +139,7 @@ class Status(_Retrying):
         if run and run is not self._greeted:
             self._greeted = run
             if self._shown != "processing":
-                await self._react(requests(run)[0].ts)
+                await self._slack.acknowledge(self._desk.thread.channel, requests(run)[0].ts)
 
     async def _set(self, status: str) -> None:
         thread, run = self._desk.thread, self._state.run
@@ -149,12 +149,7 @@ class Status(_Retrying):
             opening = self._state.messages[run.first - 1] if self._state.alerts else requests(run)[0]
             asked, user = opening.content, requester(run)
             title = words.clip((asked if isinstance(asked, str) else asked[0]["text"]).partition("\n")[0][:600], 100)
-            about = {"title": words.defuse(title) or None, "initiator_user_id": user if user[0] in "UW" else None}
+            about = {"title": words.defuse(title) or None, "initiator_user_id": user if is_user(user) else None}
         place = {"channel_id": thread.channel, "thread_ts": thread.ts}
         await self._slack.call("agents.sessions.setStatus", PROGRESS_PATIENCE, **place, status=status, **about)
         self._shown = status
-
-    async def _react(self, ts: str) -> None:
-        place = {"channel": self._desk.thread.channel, "timestamp": ts}
-        with suppress(SlackError):
-            await self._slack.call("reactions.add", PROGRESS_PATIENCE, **place, name="eyes")

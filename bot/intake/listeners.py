@@ -5,13 +5,14 @@ import logging
 import re
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 
 from bot import observe
-from bot.delivery.slack import SlackError
+from bot.delivery.slack import RefusedError, SlackError
 from bot.intake import parse
 from bot.oncall import alerts, greeting, home
 from bot.services import Services
@@ -112,8 +113,17 @@ class Intake:
         team = self._slack.me.team
         if await self._services.store.knows(thread := ThreadId(team, channel, stop.target)):
             await self._submit(thread, stop.model_copy(update={"target": ""}))
-        elif root := await self._services.catalog.root_of(channel, stop.target):
+        elif root := await self._root_of(channel, stop.target):
             await self._submit_if_known(ThreadId(team, channel, root), stop)
+
+    async def _root_of(self, channel: str, ts: str) -> str | None:
+        """The index lacks a file, and a message that is a moment old. If Slack fails to say, it retries the event."""
+        if root := await self._services.catalog.root_of(channel, ts):
+            return root
+        with suppress(RefusedError):
+            found = await self._slack.call("conversations.replies", 2, channel=channel, ts=ts, limit=1)
+            return next((str(each["thread_ts"]) for each in found["messages"] if "thread_ts" in each), None)
+        return None
 
     async def _submit_if_known(self, thread: ThreadId, given: Input) -> None:
         if await self._services.store.knows(thread):

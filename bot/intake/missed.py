@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from bot import observe
+from bot.config.names import channels_named
 from bot.database import OUTAGE, SHARED, Script
 from bot.delivery.quota import Bucket
 from bot.delivery.slack import RefusedError
@@ -83,7 +84,9 @@ class Missed:
         self._calls = 0
         try:
             listed = await self._conversations()
-            for channel in dict.fromkeys([*threads, *listed]):  # the busiest first
+            for channel in dict.fromkeys(
+                [*threads, *channels_named(self._services.config), *listed]
+            ):  # the busiest first
                 with suppress(RefusedError):
                     about = listed.get(channel) or (await self._ask("conversations.info", channel=channel))["channel"]
                     await self._replay(about, await self._said(channel, threads[channel], since))

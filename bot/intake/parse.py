@@ -103,7 +103,7 @@ def parse_event(event: Json, me: Identity, *, shared: bool) -> tuple[ThreadId, M
     thread = ThreadId(me.team, _id(event["channel"]), _ts(raw.get("thread_ts") or raw["ts"]))
     if message.user and is_stop(raw.get("text") or ""):
         place = place_of(thread, message.ts) if message.direct else None
-        return thread, Stop(id=f"stop:{message.ts}", ts=message.ts, user=message.user, place=place)
+        return thread, Stop(id=f"stop:{message.ts}", ts=message.ts, user=message.user, place=place, typed=True)
     return thread, message
 
 
@@ -115,7 +115,7 @@ def parse_alert(event: Json, me: Identity, config: Config, *, shared: bool) -> T
     if not bot or bot == me.bot or is_reply or event.get("subtype") not in _SPOKEN:
         return None
     for name, trigger in config.triggers.items():
-        if trigger.channel == event["channel"] and {bot, event.get("user"), event.get("app_id")} & set(trigger.bots):
+        if trigger.channel == event["channel"] and bot in trigger.bots:
             text = message_text(event)
             headline = text.partition("\n")[0][:1000]
             ignored = trigger.ignore and trigger.ignore.search(headline)

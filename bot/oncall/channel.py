@@ -5,6 +5,7 @@ import re
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from bot.config.schema import SECONDS
 from bot.delivery.slack import SlackError
 from bot.intake.text import message_text
 from bot.services import Services
@@ -19,7 +20,6 @@ MOST_THREADS = 15  # each is a call to Slack, which allows some fifty a minute
 MOST_REPLIES = 12
 MOST_NAMES = 60
 _PATIENCE = 20
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AGO = re.compile(r"(?:last |past |-)?(\d+(?:\.\d+)?)? ?(s|m|h|d|w|sec|second|min|minute|hr|hour|day|week)s?(?: ago)?")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY_AND_ZONE = re.compile(r"^[a-z]{3} | [a-z]{3,4}$")  # as in the times that agents are shown
@@ -64,7 +64,7 @@ def moment(given: str | float, now: datetime, *, end: bool = False) -> datetime:
         if (day := words.removeprefix("last ")) in days_ago:
             return midnight - timedelta(days=days_ago[day] or 7 * (day != words))
         if ago := _AGO.fullmatch(words):
-            seconds = float(ago[1] or 1) * _SECONDS[ago[2][0]]
+            seconds = float(ago[1] or 1) * SECONDS[ago[2][0]]
             return datetime.fromtimestamp(max(now.timestamp() - seconds, 0), now.tzinfo)
         if re.fullmatch(r"\d{9,}(\.\d+)?", words):
             return datetime.fromtimestamp(float(words), now.tzinfo)

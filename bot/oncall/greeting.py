@@ -1,9 +1,8 @@
 """What the bot says when it is invited to a channel."""
 
 import time
-from collections.abc import Iterator
 
-from bot.config.schema import EVERYONE, AgentTable, Config
+from bot.config.schema import EVERYONE, Config
 from bot.database import SHARED
 from bot.delivery.slack import RefusedError, ThrottledError
 from bot.oncall.channel import works_in
@@ -33,7 +32,8 @@ async def greet(services: Services, channel: str) -> None:
 
 
 def greeting(config: Config, channel: str, me: str) -> str:
-    agents = list(_agents(config, config.channel(channel).entry or config.entry))
+    names = config.within(config.channel(channel).entry or config.entry)
+    agents = [config.agents[name] for name in names if name in config.agents]
     tools = {tool for agent in agents for tool in agent.tools}
     has_runbooks = any(agent.runbooks for agent in agents)
     reads = ["the threads in which I am asked, with their files"]
@@ -53,14 +53,3 @@ def greeting(config: Config, channel: str, me: str) -> str:
     who = "Mention me to ask" if is_open else "The people I am set up for can mention me to ask"
     lines = [f"Hello! I can read {'; '.join(reads)}.", f"{who}, for example:"]
     return "\n".join([*lines, *(f"• {mention(me)} {ask}" for ask in [*asks, *_ALWAYS][:3])])
-
-
-def _agents(config: Config, name: str) -> Iterator[AgentTable]:
-    if team := config.teams.get(name):
-        for part in (team.leader, *team.members):
-            yield from _agents(config, part)
-    elif keeper := config.goalkeepers.get(name):
-        yield from _agents(config, keeper.worker)
-        yield from _agents(config, keeper.validator)
-    else:
-        yield config.agents[name]

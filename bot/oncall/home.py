@@ -54,7 +54,7 @@ class _Viewer:
 
     async def waiting(self) -> list[tuple[ThreadId, Waiting]]:
         """Those that expire soonest come first."""
-        facts = self._facts("")
+        facts = self._services.facts("")
         cards = [
             (thread, card)
             for thread, cards in (await self._services.catalog.waiting()).items()
@@ -67,7 +67,7 @@ class _Viewer:
         return sorted((pair for pair in cards if tuple(pair[1].approvers) in mine), key=lambda pair: pair[1].expires)
 
     async def recent(self) -> list[tuple[ThreadId, float]]:
-        facts = self._facts("")
+        facts = self._services.facts("")
         names = [self._person.id, *(group for group in self._services.groups if facts.covers([group], self._person))]
         runs = [run for name in names for run in await self._services.catalog.recent(name)]
         latest = dict(sorted((run for run in runs if run[0].channel in self._channels), key=lambda run: run[1]))
@@ -82,9 +82,5 @@ class _Viewer:
 
     def may_delete(self, item: Note) -> bool:
         """As with stopping a run, anyone who may ask may, so that nothing outlasts a maker who has left."""
-        may_ask = rights.may_ask(ThreadState(), self._facts(item.channel), self._person)
+        may_ask = rights.may_ask(ThreadState(), self._services.facts(item.channel), self._person)
         return item.channel in self._channels and (may_ask or item.maker == self._person.id)
-
-    def _facts(self, channel: str) -> rights.Facts:
-        services = self._services
-        return rights.Facts(services.config, channel, services.people.groups, services.crew.tool, time.time())

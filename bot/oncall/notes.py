@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bot.oncall.shelf import NOTES, Note, patiently
+from bot.database import patiently
+from bot.oncall.shelf import NOTES, Note
 from bot.services import Services
 from pipelines.history import quoted
 from pipelines.tools import ToolContext, digest

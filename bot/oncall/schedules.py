@@ -10,13 +10,13 @@ from docket import Cron, Perpetual
 
 from bot import observe
 from bot.config.checks import is_cron
-from bot.database import OUTAGE, SHARED, Database, Script
+from bot.config.schema import is_group
+from bot.database import OUTAGE, SHARED, Database, Script, patiently
 from bot.delivery.slack import RefusedError, SlackError
 from bot.oncall.channel import shown, works_in
-from bot.oncall.shelf import SCHEDULES, Schedule, patiently
+from bot.oncall.shelf import SCHEDULES, Schedule
 from bot.services import Services
 from bot.threads.inputs import ThreadId, Trigger
-from bot.threads.rights import is_group
 from bot.views.blocks import literal, mention
 from pipelines.tools import Json, Output, Tool, ToolContext, ToolError, digest, invalid
 

@@ -1,15 +1,12 @@
 """What channels keep between runs: a bounded number of notes, and of schedules."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel, Field
 
-from bot.database import OUTAGE, SHARED, Database, Script
+from bot.database import SHARED, Database, Script
 from pipelines.tools import ToolError
 
 _PUT = Script("""
@@ -47,7 +44,6 @@ class Schedule(Note):
 
 
 Item = TypeVar("Item", bound=Note)
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -84,11 +80,3 @@ class Shelf(Generic[Item]):
 
 NOTES = Shelf("note", Note, most=20)
 SCHEDULES = Shelf("schedule", Schedule, most=10)
-
-
-async def patiently(attempt: Callable[[], Awaitable[Result]]) -> Result:
-    """Try until Redis is back."""
-    while True:
-        with suppress(*OUTAGE):
-            return await attempt()
-        await asyncio.sleep(0.25)

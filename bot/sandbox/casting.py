@@ -1,7 +1,7 @@
 """Gives the parts in someone's config to the sandbox's three people, and its channels a place in the workspace."""
 
 from bot.config.names import channels_named, map_names, people_named
-from bot.config.schema import Config
+from bot.config.schema import Config, is_user
 from bot.sandbox.workspace import PEOPLE, Workspace, new_id
 
 
@@ -31,7 +31,7 @@ def _people(names: list[str], workspace: Workspace) -> dict[str, str]:
     """Nobody plays two users, which would shrink a quorum. Groups, and users left over, are played by all three."""
     own = {name: id for id in PEOPLE for name in (id, f"@{workspace.users[id]['name']}")}
     parts = {name: own[name] for name in names if name in own}
-    users = [name for name in names if name[0] in "UW" and name not in parts]
+    users = [name for name in names if is_user(name) and name not in parts]
     parts |= zip(users, [id for id in PEOPLE if id not in parts.values()], strict=False)
     workspace.groups.clear()
     return {name: parts.get(name) or workspace.add_group(name.removeprefix("@"), PEOPLE) for name in names}

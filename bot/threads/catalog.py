@@ -7,6 +7,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from bot.database import SHARED, Database, Script
 from bot.threads.inputs import ThreadId
+from bot.threads.state import ThreadState
 from bot.threads.store import LEASE, Store
 
 RECENT_RUNS = 10
@@ -32,8 +33,9 @@ _LOOKED = Script("""
 local watched, threads = unpack(KEYS)
 for i = 1, #ARGV, 3 do
   local thread, score, verdict = ARGV[i], ARGV[i + 1], ARGV[i + 2]
-  if verdict == 'parked' then redis.call('ZADD', threads, now / 1000, thread) end
-  if tonumber(redis.call('ZSCORE', watched, thread) or -1) == tonumber(score) then
+  local current = redis.call('ZSCORE', watched, thread)  -- none if it was forgotten meanwhile
+  if current and verdict == 'parked' then redis.call('ZADD', threads, now / 1000, thread) end
+  if tonumber(current or -1) == tonumber(score) then
     if tonumber(verdict) then redis.call('ZADD', watched, verdict, thread) else redis.call('ZREM', watched, thread) end
   end
 end
@@ -101,13 +103,10 @@ class Catalog:
 
     async def threads(self, idle_since: float | None = None) -> list[tuple[ThreadId, float]]:
         """Each thread and when it was last at work, oldest first: all of them, or those idle since that time."""
-        parked = await self._database.call(
-            "ZRANGEBYSCORE", _THREADS, "-inf", idle_since or "+inf", "WITHSCORES", patience=60
-        )
-        watched = {
-            thread: time.time()
-            for thread, _ in _scored(await self._database.call("ZRANGE", _WATCHED, 0, -1, "WITHSCORES"))
-        }
+        call = self._database.call
+        # In this order, because a thread that parks moves from the first to the second.
+        watched = {thread: time.time() for thread, _ in _scored(await call("ZRANGE", _WATCHED, 0, -1, "WITHSCORES"))}
+        parked = await call("ZRANGEBYSCORE", _THREADS, "-inf", idle_since or "+inf", "WITHSCORES", patience=60)
         idle = [(thread, at) for thread, at in _scored(parked) if thread not in watched]
         return idle if idle_since else [*idle, *watched.items()]
 
@@ -130,15 +129,20 @@ class Catalog:
         """The threads in which this user or group last began runs, newest first."""
         return _scored(await self._database.call("ZREVRANGE", _recent(requester), 0, -1, "WITHSCORES"))
 
-    async def forget(
-        self, store: Store, thread: ThreadId, requesters: Iterable[str], marks: Sequence[str], said: Iterable[str] = ()
-    ) -> bool:
-        """Remove every trace of a thread, unless a worker has it. `said` has the ts of each message that it heard."""
+    async def forget(self, store: Store, thread: ThreadId, state: ThreadState) -> bool:
+        """Remove every trace of a thread, unless a worker has it."""
         if not await store.forget(thread):
             return False
-        keys = [_WAITING, _messages(thread.channel), HORIZON, _WATCHED, _THREADS, *map(_recent, requesters)]
-        last = max(map(float, [thread.ts, *said])) + 0.001
-        await self._database.run(_FORGET, keys, str(thread), last, *marks)
+        keys = [
+            _WAITING,
+            _messages(thread.channel),
+            HORIZON,
+            _WATCHED,
+            _THREADS,
+            *map(_recent, {*state.askers, state.owner}),
+        ]
+        last = max(map(float, [thread.ts, *state.seen])) + 0.001
+        await self._database.run(_FORGET, keys, str(thread), last, *state.marks)
         await self._database.docket.cancel(timer_key(thread))
         return True
 

@@ -56,11 +56,11 @@ class Reader:
         if before == self._thread.ts:
             return []
         try:
-            # A known thread's replies come as events, so there this only fills gaps and is not worth waiting for.
+            # A known thread's replies come as events, so there this only fills gaps and is not worth a long wait.
             found = await self._slack.pages(
                 "conversations.replies",
                 "messages",
-                0 if state.caught_up else 90,
+                3 if state.caught_up else 90,
                 channel=self._thread.channel,
                 ts=self._thread.ts,
                 oldest=state.caught_up or None,

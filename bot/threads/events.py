@@ -38,6 +38,15 @@ class Standing(Event):
     guest: bool
 
 
+class StopHeard(Event):
+    """Kept because Slack may deliver a request after the stop that was meant for it."""
+
+    ts: str
+    user: str
+    typed: bool = False
+    ended_run: bool = False
+
+
 class Terms(BaseModel):
     """Who may decide a card, and until when."""
 

@@ -1,7 +1,6 @@
 """The server's side of the library's driver: the log in Redis, the policy, the limits and the pause."""
 
 import asyncio
-import time
 from typing import TYPE_CHECKING
 
 from bot import observe
@@ -9,6 +8,7 @@ from bot.database import OUTAGE
 from bot.threads import events as t
 from bot.threads import rights
 from bot.threads.inputs import Input, Late, Stray
+from bot.threads.ledger import is_paused
 from bot.threads.people import GROUP_AGE
 from bot.threads.state import requester
 from bot.views.blocks import literal
@@ -40,10 +40,7 @@ class ThreadHost(Host):
         self.instructions = "\n\n".join(filter(None, parts))
 
     def facts(self) -> rights.Facts:
-        services = self._services
-        return rights.Facts(
-            services.config, self._thread.channel, services.people.groups, services.crew.tool, time.time()
-        )
+        return self._services.facts(self._thread.channel)
 
     def record(self, event: e.Event) -> None:
         self._journal.append(event)
@@ -79,9 +76,9 @@ class ThreadHost(Host):
         if askers := self._services.config.tool(tool.name).askers:
             await self._services.people.load_groups(askers, GROUP_AGE)
         if (card := self._state.card_of.get(call)) and card.terms:
-            await self._services.people.load_groups(card.terms.approvers, age=1)
-        if card or tool.effect != "read":
-            await self._worker.inbox.emptied()  # it may hold a stop
+            await self._services.people.load_groups(card.terms.approvers, age=1, strictly=True)
+        if card or tool.effect != "read" or self._worker.inbox.holds_stop:
+            await self._worker.inbox.emptied()  # what is in it may stop the run, or bar an approver
 
     def context(self, call: Call) -> ToolContext:
         assert self._state.run
@@ -95,7 +92,7 @@ class ThreadHost(Host):
             return f"This run has cost ${run.cost:.2f}. Continuing allows ${limits.usd_per_run:g} more."
         return None
 
-    async def out_of_budget(self) -> str | None:
+    def out_of_budget(self) -> str | None:
         return self._services.ledger.exhausted(self._thread.channel)
 
     def leftovers(self) -> list[Input]:
@@ -118,7 +115,7 @@ class ThreadHost(Host):
         announced = False
         while True:
             try:
-                if not await self._services.ledger.paused():
+                if not await is_paused(self._services.database):
                     return
                 if not announced:
                     announced = True

@@ -1,14 +1,15 @@
 """Takes a thread's inputs in order: fetches what policy needs to know, and logs what policy says."""
 
 import asyncio
+import math
 import time
 from collections import deque
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
 from bot import observe
+from bot.delivery import quota
 from bot.intake.parse import place_of
 from bot.threads import events as t
 from bot.threads import policy
@@ -24,16 +25,19 @@ from pipelines.log import UnknownFormatError
 if TYPE_CHECKING:
     from bot.threads.worker import Worker
 
+SIGN_AFTER = 0.3  # seconds of reading history and files, after which the asker gets a sign of life
+
 
 class Inbox:
     def __init__(self, worker: "Worker") -> None:
         self._worker, self._services, self._thread = worker, worker.services, worker.thread
         self._queue: deque[Input] = deque()
         self._known: set[str] = set()
-        self._hurried: set[str] = set()
+        self._hurried: dict[str, asyncio.Task[None]] = {}
         self._empty = asyncio.Event()
         self._empty.set()
         self._tended = -1
+        self._busy = False
 
     def offer(self, entries: list[bytes]) -> None:
         """What is in the inbox in Redis. Some of it may be known already."""
@@ -44,10 +48,15 @@ class Inbox:
                 except ValidationError as error:
                     raise UnknownFormatError("the inbox holds an input that this release does not know") from error
                 self._known.add(given.id)
-                if isinstance(given, Stop) and self._queue and self._worker.opened:
-                    self._worker.launch(self._hurry(given))
+                if isinstance(given, Stop) and (self._busy or self._queue) and self._worker.opened:
+                    # A stop does not wait behind a download. What was sent before it is then only context.
+                    self._hurried[given.id] = self._worker.launch(self._take(given))
                 self._queue.append(given)
                 self._empty.clear()
+
+    @property
+    def holds_stop(self) -> bool:
+        return any(isinstance(given, Stop) for given in self._queue)
 
     async def emptied(self) -> None:
         await self._empty.wait()
@@ -59,43 +68,41 @@ class Inbox:
         return 0 if self._queue or untended or overdue else None
 
     async def run(self) -> None:
-        await self.load_groups()
+        self._busy = True
         if not self._queue:
+            await self.load_groups(GROUP_AGE)
             self._tend()
         while self._queue:
             given = self._queue[0]
-            outcome, place = await self._consider(given)
-            self._worker.driver.send(*outcome.events)
-            self._tend()
+            await (self._hurried.pop(given.id, None) or self._take(given))
             self._worker.journal.consume(self._queue.popleft().id)
-            if (
-                outcome.private
-                and place
-                and isinstance(given, Message | Click | Stop)
-                and given.id not in self._hurried
-            ):
-                self._services.spawn(
-                    self._services.slack.tell(given.user, place.channel, place.thread_ts, outcome.private)
-                )
+        self._busy = False
         self._empty.set()
 
-    async def load_groups(self) -> None:
-        if groups := self._services.groups:
-            await self._services.people.load_groups([*groups, self._worker.state.owner], GROUP_AGE)
+    async def load_groups(self, age: float, *, approvers: bool = True) -> None:
+        """Only the groups that this thread needs now, so that trouble with one holds up no more than it must."""
+        services, state = self._services, self._worker.state
+        groups = [*services.config.askers_named(self._thread.channel), state.owner]
+        if approvers and state.live and state.run_cards:
+            groups += services.config.approvers_named()
+        await services.people.load_groups(groups, age)
 
     def _tend(self) -> None:
-        state = self._worker.state
+        state, services = self._worker.state, self._services
+        if state.cards and not services.people.knows(services.config.approvers_named()):
+            return  # it stays due, and the next run fetches them
         if state.cards and (events := policy.tend(state, self._worker.host.facts())):
             self._worker.driver.send(*events)
         # Settling one card can open another at once.
         self._tended = state.cards_touched if all(card.terms for card in state.cards.values()) else -1
 
-    async def _hurry(self, stop: Stop) -> None:
-        """A stop does not wait behind a download. It is considered again in its turn."""
-        outcome, _ = await self._consider(stop)
-        if outcome.events:
-            self._hurried.add(stop.id)
-            self._worker.driver.send(*outcome.events)
+    async def _take(self, given: Input) -> None:
+        await (self.load_groups(math.inf, approvers=False) if isinstance(given, Stop) else self.load_groups(GROUP_AGE))
+        outcome, place = await self._consider(given)
+        self._worker.driver.send(*outcome.events)
+        self._tend()
+        if outcome.private and place and isinstance(given, Message | Click | Stop):
+            self._services.spawn(self._services.slack.tell(given.user, place.channel, place.thread_ts, outcome.private))
 
     async def _consider(self, given: Input) -> tuple[Outcome, Place | None]:
         """Nothing is awaited after policy has decided, so its events are for the state as it is."""
@@ -127,19 +134,29 @@ class Inbox:
             return Outcome()
         person = await self._person(message.user)
         addressed = policy.is_addressed(state, facts(), message)
-        asks = addressed and person.human and not policy.refusal(state, facts(), person, message)
+        refused = policy.refusal(state, facts(), person, message) if addressed else ""
+        if refused == policy.NOT_AN_ASKER and not await self._services.quota.spare(quota.GROUPS):
+            await self.load_groups(0, approvers=False)  # they may just have been let in
+            refused = policy.refusal(state, facts(), person, message)
+        asks = addressed and person.human and not refused
         reader = self._reader()
-        said = await reader.read(state, message, asks=asks)
+        sign = asyncio.get_running_loop().call_later(SIGN_AFTER, self._greet, message.ts) if asks else None
+        try:
+            said = await reader.read(state, message, asks=asks)
+        finally:
+            if sign:
+                sign.cancel()
         if asks:
             await self._worker.recall_notes()
         self._tend()  # who may withdraw a card depends on its terms, which may have changed
-        if any(later.id in self._hurried for later in self._queue):
-            said = replace(said, overtaken=True)
         outcome = policy.decide(state, facts(), person, said)
         if asks and reader.unreadable:
             lines = [f"I could not read {blocks.literal(name)}: {text.escape(why)}." for name, why in reader.unreadable]
             outcome.events.insert(0, t.Noticed(text="\n".join(lines[:20])))
         return outcome
+
+    def _greet(self, ts: str) -> None:
+        self._services.spawn(self._services.slack.acknowledge(self._thread.channel, ts))
 
     def _stray(self, stray: Stray) -> None:
         """Delete a double. While any post is in doubt, this may be the one that is about to be found."""

@@ -50,6 +50,7 @@ class Stop(BaseModel):
     id: str
     ts: str
     user: str  # empty for an operator, who may always stop
+    typed: bool = False
     target: str = ""  # the message that was reacted to
     card: str = ""  # the card whose button it was
     place: Place | None = None  # reactions get no reply

@@ -85,16 +85,19 @@ class Ledger:
         self._spent = {key.decode(): float(amount) for key, amount in zip(spent[::2], spent[1::2], strict=True)}
         self._sending = None
 
-    async def totals(self) -> list[Total]:
-        totals = []
-        for day in sorted(day.decode() for day in await self._database.call("SMEMBERS", _DAYS)):
-            for key, amount in (await self._database.call("HGETALL", f"{SHARED}:usage:{day}")).items():
-                channel, user, measure, agent = key.decode().split("|", 3)
-                totals.append(Total(day, channel, user, agent, measure, float(amount)))
-        return totals
 
-    async def paused(self) -> bool:
-        return bool(await self._database.call("EXISTS", _PAUSED))
+async def read_totals(database: Database) -> list[Total]:
+    totals = []
+    for day in sorted(day.decode() for day in await database.call("SMEMBERS", _DAYS)):
+        for key, amount in (await database.call("HGETALL", f"{SHARED}:usage:{day}")).items():
+            channel, user, measure, agent = key.decode().split("|", 3)
+            totals.append(Total(day, channel, user, agent, measure, float(amount)))
+    return totals
 
-    async def pause(self, paused: bool) -> None:
-        await self._database.call(*(("SET", _PAUSED, time.time()) if paused else ("DEL", _PAUSED)))
+
+async def is_paused(database: Database) -> bool:
+    return bool(await database.call("EXISTS", _PAUSED))
+
+
+async def set_paused(database: Database, paused: bool) -> None:
+    await database.call(*(("SET", _PAUSED, time.time()) if paused else ("DEL", _PAUSED)))

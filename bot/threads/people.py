@@ -5,8 +5,9 @@ import math
 import time
 from collections.abc import Iterable
 
+from bot.config.schema import is_group
 from bot.delivery.slack import RefusedError, Slack, SlackError
-from bot.threads.rights import Person, is_group
+from bot.threads.rights import Person
 
 USER_AGE = 60  # seconds for which an answer is taken as true
 GROUP_AGE = 30  # likewise, though a click always fetches its card's groups afresh
@@ -21,6 +22,7 @@ class People:
         self._users: dict[str, tuple[float, Person]] = {}
         self._asking: dict[str, asyncio.Task[Person]] = {}
         self._fetched: dict[str, float] = {}
+        self._unconfirmed: set[str] = set()  # groups whose last fetch failed
         self.groups: dict[str, frozenset[str]] = {}
 
     async def person(self, user: str) -> Person:
@@ -36,32 +38,42 @@ class People:
         """A name to quote someone by. Their id will do if Slack is slow to say."""
         if user not in self._users:
             try:
-                self._remember(await self._fetch(user, patience=0))
+                return (await self._fetch(user, patience=0)).name
             except SlackError:
                 return user
         return self._users[user][1].name
 
-    async def load_groups(self, names: Iterable[str], age: float) -> None:
-        """Have `groups` hold these groups' members, as they were at most `age` seconds ago."""
-        now = time.monotonic()
-        if stale := {name for name in names if is_group(name) and now - self._fetched.get(name, -math.inf) >= age}:
-            await asyncio.gather(*map(self._load_group, stale))
+    def knows(self, names: Iterable[str]) -> bool:
+        return all(name in self.groups for name in names if is_group(name))
 
-    async def _load_group(self, group: str) -> None:
+    async def load_groups(self, names: Iterable[str], age: float, *, strictly: bool = False) -> None:
+        """Have `groups` hold these groups' members, as they were at most `age` seconds ago.
+
+        Unless `strictly`, an older list will do while Slack is not answering.
+        """
+        now = time.monotonic()
+        groups = {name for name in names if is_group(name)}
+        stale = {name for name in groups if name not in self.groups or now - self._fetched[name] >= age}
+        if stale := stale | (groups & self._unconfirmed if strictly else set()):
+            await asyncio.gather(*(self._load_group(name, strictly) for name in stale))
+
+    async def _load_group(self, group: str, strictly: bool) -> None:
         asked = time.monotonic()
-        patience = 1 if asked - self._fetched.get(group, -math.inf) < STALE_AGE else math.inf
+        patience = 1 if not strictly and asked - self._fetched.get(group, -math.inf) < STALE_AGE else math.inf
         try:
             members = (await self._slack.insist("usergroups.users.list", patience, usergroup=group))["users"]
         except RefusedError:
             members = []
         except SlackError:
+            self._unconfirmed.add(group)
             return
+        self._unconfirmed.discard(group)
         self.groups[group], self._fetched[group] = frozenset(members), asked
 
     def _ask(self, user: str) -> asyncio.Task[Person]:
         async def ask() -> Person:
             try:
-                return self._remember(await self._fetch(user, math.inf))
+                return await self._fetch(user, math.inf)
             finally:
                 del self._asking[user]
 
@@ -79,16 +91,18 @@ class People:
     async def _fetch(self, user: str, patience: float) -> Person:
         try:
             info = (await self._slack.insist("users.info", patience, user=user))["user"]
-        except RefusedError:
-            return Person(user, user, insider=False)
+        except RefusedError as error:  # any other refusal may pass, so it is not held against them next time
+            stranger = Person(user, user, insider=False)
+            return self._remember(stranger) if error.code in ("user_not_found", "user_not_visible") else stranger
         me, profile = self._slack.me, info.get("profile") or {}
         organisation = (info.get("enterprise_user") or {}).get("enterprise_id")
         at_home = info.get("team_id") == me.team or bool(me.enterprise and organisation == me.enterprise)
         name = profile.get("display_name") or profile.get("real_name") or info.get("name") or user
-        return Person(
+        person = Person(
             id=user,
             name=name.encode(errors="replace").decode(),
             human=not (info.get("is_bot") or info.get("is_app_user") or user == SLACKBOT),
             insider=at_home and not (info.get("is_stranger") or info.get("deleted")),
             guest=bool(info.get("is_restricted") or info.get("is_ultra_restricted")),
         )
+        return self._remember(person)

@@ -1,5 +1,7 @@
 """What follows from what someone did. `decide` and `tend` are pure: they return events, and the worker logs them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bot.config.schema import EVERYONE
@@ -33,7 +35,6 @@ class Said:
     message: Message
     msg: t.SlackMsg
     earlier: list[t.SlackMsg] | None = None  # None if they were not fetched
-    overtaken: bool = False  # by a stop of the run that it would have steered, so it is only context
 
 
 def decide(state: ThreadState, facts: Facts, person: Person, act: Said | Click | Stop) -> Outcome:
@@ -49,9 +50,10 @@ def decide(state: ThreadState, facts: Facts, person: Person, act: Said | Click |
     return Outcome(_standing(state, person) + outcome.events, outcome.private) if outcome.events else outcome
 
 
-def is_addressed(state: ThreadState, facts: Facts, message: Message) -> bool:
+def is_addressed(state: ThreadState, facts: Facts, message: Message, earlier: Sequence[t.SlackMsg] = ()) -> bool:
     follow = facts.config.channel(facts.channel).follow
-    alone = state.speakers == {message.user} and message.user in state.askers
+    speakers = state.speakers | {other.user for other in earlier if other.user}
+    alone = speakers == {message.user} and message.user in state.askers
     follows = not message.to_others and (follow == "all" or (follow == "auto" and alone))
     return bool(message.user) and (message.direct or follows)
 
@@ -123,37 +125,61 @@ def _standing(state: ThreadState, person: Person) -> list[e.Event]:
 
 def _said(state: ThreadState, facts: Facts, person: Person, said: Said) -> Outcome:
     message, msg = said.message, said.msg
-    addressed = person.human and not said.overtaken and is_addressed(state, facts, message)
+    addressed = person.human and is_addressed(state, facts, message, said.earlier or ())
     refused = refusal(state, facts, person, message) if addressed else ""
-    events: list[e.Event] = []
-    answered = False
-    if addressed and refused in ("", NOT_AN_ASKER):
-        for card in state.cards.values():
-            if card.kind == "approval" and rights.may_deny(card, facts, person):
-                events += _refuse(card, "withdrawn", [person.id], f"{person.name} wrote: {message.text}")
-            elif card.kind == "question" and not answered and rights.is_requester(card.run, facts, person):
-                events += _answer(card, person, message.text or "(see the file in their message)")
-                answered = True
-    if events and (refused or (answered and not message.files)):
-        return Outcome([t.Used(ts=msg.ts, user=person.id), *events])
+    earlier: list[e.Event] = [t.Heard(msg=other) for other in said.earlier or []]
+    as_context = [] if msg.ts in state.seen else [*earlier, t.Heard(msg=msg.model_copy(update={"role": "context"}))]
+    if addressed and not refused and (stop := state.last_stop) and float(msg.ts) < float(stop.ts):
+        notice = t.Noticed(text=f":octagonal_sign: *Stopped* by {mention(stop.user)} before anything began.")
+        return Outcome(as_context if stop.ended_run else [*as_context, notice])
+
+    settling = _settled_by(state, facts, person, message) if addressed and refused in ("", NOT_AN_ASKER) else []
+    answers = any(isinstance(event, e.ExternalExecutionResultEvent) for event in settling)
+    if settling and (refused or (answers and not message.files)):
+        return Outcome([t.Used(ts=msg.ts, user=person.id), *settling])
     if addressed and not refused:
-        earlier = [t.Heard(msg=other) for other in said.earlier or []]
-        return Outcome([*earlier, t.Heard(msg=msg, caught_up=said.earlier is not None), *events])
-    if state.messages and msg.ts not in state.seen and not message.too_long:
-        events = [t.Heard(msg=msg.model_copy(update={"role": "context"}))]
+        request = t.Heard(msg=_unless_quoted(state, msg), caught_up=said.earlier is not None)
+        return Outcome([*earlier, request, *settling])
+    events = as_context if state.messages and not message.too_long else []
     return Outcome(events, refused if message.direct or message.too_long else "")
+
+
+def _settled_by(state: ThreadState, facts: Facts, person: Person, message: Message) -> list[e.Event]:
+    """An addressed message withdraws the cards that its author may deny, and answers one question."""
+    events: list[e.Event] = []
+    answer = message.text or ("(see the file in their message)" if message.files else "")
+    for card in state.cards.values():
+        if card.kind == "approval" and rights.may_deny(card, facts, person):
+            events += _refuse(card, "withdrawn", [person.id], f"{person.name} wrote: {message.text}")
+        elif card.kind == "question" and answer and rights.is_requester(card.run, facts, person):
+            events += _answer(card, person, answer)
+            answer = ""
+    return events
+
+
+def _unless_quoted(state: ThreadState, msg: t.SlackMsg) -> t.SlackMsg:
+    """A message can become a request after it was context, as when an edit adds the mention."""
+    if msg.ts in state.seen and any((old.time, old.content) == (msg.time, msg.content) for old in state.messages):
+        return msg.model_copy(update={"content": f"My message of {msg.time}, quoted above, is a request to you."})
+    return msg
 
 
 def _stop(state: ThreadState, facts: Facts, person: Person, stop: Stop) -> Outcome:
     if stop.user and not rights.may_ask(state, facts, person):
         return Outcome(private="Only people who may ask me here may stop a run." if person.human else "")
     run = state.live
-    began = float(requests(run)[0].ts) if run else 0
-    if not run or float(stop.ts) < began or (stop.target and float(stop.target) < began):
-        return Outcome(private=NOTHING_TO_STOP)
-    if stop.card and stop.card not in state.run_cards:
+    if stop.card and not (run and stop.card in state.run_cards):
         return Outcome(private="That card's run has already ended.")
-    return Outcome([e.UserInterruptEvent(by=stop.user or "by an operator")])
+    began = float(requests(run)[0].ts) if run else math.inf
+    if run and stop.target and float(stop.target) < began:
+        return Outcome(private=NOTHING_TO_STOP)
+    ends = float(stop.ts) >= began
+    # An operator's time is not by Slack's clock, so it cannot be compared with messages'.
+    heard = t.StopHeard(ts=stop.ts, user=stop.user, typed=stop.typed, ended_run=ends)
+    events: list[e.Event] = [heard] if stop.user else []
+    if not ends:
+        return Outcome(events, NOTHING_TO_STOP)
+    return Outcome([*events, e.UserInterruptEvent(by=stop.user, reason="" if stop.user else "by an operator")])
 
 
 def _click(state: ThreadState, facts: Facts, person: Person, click: Click, card: Card, terms: t.Terms) -> Outcome:
@@ -250,7 +276,7 @@ def _expire(card: Card) -> list[e.Event]:
             return _resolve(card, "expired", [])
         case "question":
             return _answer(card, None, "The question expired: nobody answered in time.")
-    return [t.Settled(card=card.key, decision="expired"), e.UserInterruptEvent()]
+    return [t.Settled(card=card.key, decision="expired"), e.UserInterruptEvent(reason="at its limit")]
 
 
 def _places(notify: list[str], card: Card, terms: t.Terms, facts: Facts) -> list[str]:

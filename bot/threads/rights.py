@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from bot.config.schema import EVERYONE, ApprovalTable, Config, Rule
+from bot.config.schema import EVERYONE, ApprovalTable, Config, Rule, is_group
 from bot.threads.entries import Card
 from bot.threads.events import Terms
 from bot.threads.state import ThreadState, requester, requests
@@ -44,10 +44,6 @@ class Facts:
     def covers(self, named: Iterable[str], person: Person) -> bool:
         """A guest counts only where they or their group are named. A bot or an outsider never does."""
         return person.human and person.insider and _among(self.members(named), person.id, guest=person.guest)
-
-
-def is_group(name: str) -> bool:
-    return name.startswith("S")
 
 
 def may_ask(state: ThreadState, facts: Facts, person: Person) -> bool:

@@ -21,6 +21,7 @@ class ThreadState(State):
         self.speakers: set[str] = set()
         self.askers: set[str] = set()
         self.guests: set[str] = set()
+        self.last_stop: t.StopHeard | None = None
         self.owner = ""  # of the alert or schedule that began the thread
         self.alerts = 0
         self.writers: set[str] = set()  # whose answer, edit or correction entered the live run
@@ -74,6 +75,12 @@ class ThreadState(State):
 
     def _stood(self, event: t.Standing, _: None) -> None:
         self.guests = self.guests | {event.user} if event.guest else self.guests - {event.user}
+
+    def _stop_heard(self, event: t.StopHeard, _: None) -> None:
+        if not self.last_stop or float(event.ts) > float(self.last_stop.ts):
+            self.last_stop = event
+        if event.typed:
+            self.speakers.add(event.user)
 
     def _spoke(self, ts: str, user: str, *, addressed: bool) -> None:
         self.seen[ts] = addressed or self.seen.get(ts, False)
@@ -277,6 +284,7 @@ def requester(run: Run) -> str:
 
 _HANDLERS: dict[type[e.Event], Any] = {
     t.Heard: ThreadState._heard,
+    t.StopHeard: ThreadState._stop_heard,
     t.Used: ThreadState._used,
     t.Standing: ThreadState._stood,
     e.ReplyStartEvent: ThreadState._started,

@@ -9,10 +9,11 @@ from pipelines import log
 from pipelines.events import Event
 
 LEASE = 5.0  # seconds
+HANDED_OVER, FAILED = "-", "!"  # in place of a worker, as the scripts write them
 Leaving = Literal["stay", "park", "hand_over", "crash", "set_aside"]
 
-# `meta` holds the lease: `owner` and `until`. A thread with no owner is parked. One whose owner is `-` was handed
-# over, and `!` marks a worker that failed. A lapsed owner may go on writing for as long as nobody has taken over.
+# `meta` holds the lease: `owner` and `until`. A thread with no owner is parked. A lapsed owner may go on writing
+# for as long as nobody has taken over.
 _RECEIVE = Script("""
 local meta, inbox, seen, log = unpack(KEYS)
 local candidate, ours, lease, id, entry, most, wake = unpack(ARGV)
@@ -90,6 +91,10 @@ class Receipt:
     strikes: int = 0
     length: int = 0
     last: str = ""
+
+    @property
+    def after_crash(self) -> bool:
+        return self.predecessor not in ("", HANDED_OVER)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -11,9 +12,7 @@ from docket import Perpetual, Retry, Worker
 from bot import observe
 from bot.services import Services
 from bot.threads.cache import catch_up
-from bot.threads.catalog import Catalog
 from bot.threads.inputs import ThreadId
-from bot.threads.store import Store
 from bot.threads.workers import Workers
 from pipelines.log import UnknownFormatError
 
@@ -39,22 +38,14 @@ def register(services: Services, workers: Workers) -> None:
             if time.monotonic() - began > 1:
                 again.after(_SECOND)
                 return
-            try:
-                await forget(services.store, services.catalog, thread, unless_live=True)
-            except UnknownFormatError:
-                continue
+            with suppress(UnknownFormatError):
+                state = (await catch_up(services.store, thread)).state
+                if not state.live or await services.store.is_set_aside(thread):
+                    await services.catalog.forget(services.store, thread, state)
 
     tasks: list[Callable[..., Any]] = [watchdog, wake, retire]
     for task in tasks:
         services.database.docket.register(task)
-
-
-async def forget(store: Store, catalog: Catalog, thread: ThreadId, *, unless_live: bool = False) -> bool:
-    """Remove every key of a thread. False if it is at work."""
-    state = (await catch_up(store, thread)).state
-    if unless_live and state.live and not await store.is_set_aside(thread):
-        return False
-    return await catalog.forget(store, thread, {*state.askers, state.owner}, state.marks, state.seen)
 
 
 async def keep_time(services: Services) -> None:

@@ -1,13 +1,14 @@
 """One thread, for as long as this process holds its lease: the driver, and the chores that run beside it."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 from bot import observe
-from bot.database import OUTAGE
+from bot.database import OUTAGE, patiently
 from bot.delivery.desk import Chore, Desk
 from bot.delivery.sender import CopySender, ProgressSender, Sender, ThreadSender
 from bot.delivery.slack import TIMEOUT, SlackError
@@ -21,7 +22,7 @@ from bot.threads.inbox import Inbox
 from bot.threads.inputs import Input, ThreadId
 from bot.threads.journal import Journal, LeaseLostError
 from bot.threads.listing import Listing
-from bot.threads.store import LEASE, Leaving, Receipt
+from bot.threads.store import FAILED, LEASE, Leaving, Receipt
 from pipelines.driver import Driver
 from pipelines.log import UnknownFormatError
 
@@ -77,7 +78,7 @@ class Worker:
         except Exception as error:
             observe.logger.error("worker failed", thread=str(self.thread), **observe.fault(error))
             # Progress that is about to be discarded clears nobody, or the same result could crash it for ever.
-            self.journal.strikes = self._lease.strikes + (self._lease.predecessor not in ("", "-"))
+            self.journal.strikes = self._lease.strikes + self._lease.after_crash
             await self._give_up("crash")
         finally:
             self._end_trial()
@@ -108,10 +109,11 @@ class Worker:
         """Send something through the inbox, to whichever worker has the thread by then."""
         self._forward(self.thread, entry, after)
 
-    def launch(self, work: Coroutine[Any, Any, None], key: object = None) -> None:
+    def launch(self, work: Coroutine[Any, Any, None], key: object = None) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._busy[key or task] = task
         task.add_done_callback(lambda _: self._ended(key or task))
+        return task
 
     def hand_over(self) -> None:
         """Start nothing new, let writes finish, and leave the thread to another replica."""
@@ -126,24 +128,26 @@ class Worker:
             self.driver.halt()
         self.launch(drain())
 
+    async def linger(self) -> None:
+        """Wait for writes that were given up on but cannot be cancelled, since their results are still owed."""
+        if self.opened:
+            await self.driver.drain(None)
+
     async def recall_notes(self) -> None:
         self.host.brief(await notes.briefing(self.services, self.thread.channel))
 
     async def _open(self) -> None:
-        lease, crashed = self._lease, self._lease.predecessor not in ("", "-")
+        lease, crashed = self._lease, self._lease.after_crash
         if crashed and not await self._survive():
             return
-        while (self._folded.length, self._folded.last) != (lease.length, lease.last):
-            with suppress(*OUTAGE):
-                self._folded = await catch_up(self.services.store, self.thread, self._folded)
-                break
-            await asyncio.sleep(0.25)
+        if (self._folded.length, self._folded.last) != (lease.length, lease.last):
+            self._folded = await patiently(lambda: catch_up(self.services.store, self.thread, self._folded))
         if self._folded.length != lease.length:
             raise LeaseLostError
         self.state = state = self._folded.state
-        if crashed and lease.predecessor != "!" and not lease.inbox and not self._runs_a_tool():
+        if crashed and lease.predecessor != FAILED and not lease.inbox and not self._runs_a_tool():
             self.made_progress()  # waiting for a model crashes nobody
-        await self.inbox.load_groups()
+        await self.inbox.load_groups(math.inf)
 
         config, crew = self.services.config, self.services.crew
         self.host = ThreadHost(self)
@@ -153,7 +157,14 @@ class Worker:
         if state.live:
             await self.recall_notes()
         desk = Desk(
-            self.thread, state, self.driver, self.services.slack, self.services.quota, self.journal.flush, self.forward
+            self.thread,
+            state,
+            self.driver,
+            self.services.slack,
+            self.services.quota,
+            self.services.people.groups,
+            self.journal.flush,
+            self.forward,
         )
         self.stream, known = Stream(desk), not lease.predecessor
         self._listing = Listing(self.services, self.thread, state, known=known)
@@ -283,9 +294,8 @@ class Worker:
             await asyncio.sleep(1)  # a post that timed out during a freeze may still land, after the successor's
             await asyncio.gather(*(sender.run() for sender in unsure))
             self._forward_leftovers()
-        if self.opened:
-            await self.driver.drain(None)
-            self._forward_leftovers()
+        await self.linger()
+        self._forward_leftovers()
 
     def _forward_leftovers(self) -> None:
         for entry in self.host.leftovers() if self.opened else []:

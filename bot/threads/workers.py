@@ -3,13 +3,15 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Coroutine
 from contextlib import suppress
+from typing import Any
 
 from bot import observe
-from bot.database import OUTAGE, SHARED, TIMEOUT
+from bot.database import OUTAGE, SHARED, TIMEOUT, patiently
 from bot.services import Services
 from bot.threads.inputs import Click, Input, Message, ThreadId
-from bot.threads.store import LEASE, Receipt
+from bot.threads.store import HANDED_OVER, LEASE, Receipt
 from bot.threads.worker import WRITE_GRACE, Worker
 from pipelines.log import UnknownFormatError
 
@@ -61,8 +63,9 @@ class Workers:
         self.draining = True
         for worker in list(self._live.values()):
             worker.hand_over()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=WRITE_GRACE + 3)
+        deadline = time.monotonic() + WRITE_GRACE + 3
+        while self._tasks and time.monotonic() < deadline:  # a late result starts one more
+            await asyncio.wait(self._tasks, timeout=deadline - time.monotonic())
 
     async def _look(self, thread: ThreadId) -> float | str:
         if (worker := self._live.get(thread)) and worker.active:
@@ -91,7 +94,7 @@ class Workers:
         return receipt
 
     async def _ring(self, thread: ThreadId, holder: str) -> None:
-        if holder == "-":
+        if holder == HANDED_OVER:
             await self._services.catalog.watch(thread, after=0)
             return
         database, bell = self._services.database, _bell(holder.partition(".")[0])
@@ -100,9 +103,7 @@ class Workers:
 
     def _start(self, thread: ThreadId, lease: Receipt) -> None:
         worker = self._live[thread] = Worker(self._services, thread, lease, self._suspects, self._forward)
-        task = asyncio.create_task(self._run(worker))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._track(self._run(worker))
         if self.draining:
             worker.hand_over()
 
@@ -119,18 +120,24 @@ class Workers:
         if self.draining or worker.journal.strikes or thread in self._unreadable:
             with suppress(*OUTAGE):
                 await self._services.catalog.watch(thread, after=0)
+        await worker.linger()
 
     def _forward(self, thread: ThreadId, entry: Input, after: float) -> None:
+        async def attempt() -> None:
+            if await self._services.store.knows(thread):
+                await self.submit(thread, entry)
+
         async def send() -> None:
             await asyncio.sleep(after)
-            while True:
-                with suppress(*OUTAGE):
-                    if await self._services.store.knows(thread):
-                        await self.submit(thread, entry)
-                    return
-                await asyncio.sleep(0.5)
+            await patiently(attempt)
 
-        self._services.spawn(send())
+        self._track(send())
+
+    def _track(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run something that a drain waits for."""
+        task = self._services.spawn(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
 
 def _bell(replica: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from bot.config.schema import EVERYONE
+from bot.config.schema import EVERYONE, is_group
 from bot.views import text as words
 from pipelines.tools import Json
 
@@ -34,7 +34,7 @@ class Piece:
 def mention(name: str) -> str:
     if name == EVERYONE:
         return "any member"
-    return f"<!subteam^{name}>" if name.startswith("S") else f"<@{name}>"
+    return f"<!subteam^{name}>" if is_group(name) else f"<@{name}>"
 
 
 def mentions(names: Iterable[str]) -> str:
@@ -112,11 +112,11 @@ def texts(value: object) -> Iterable[str]:
             yield from texts(item)
 
 
-def simplified(blocks: Sequence[Json]) -> list[Json]:
+def simplified(blocks: Sequence[Json], *, wholly: bool) -> list[Json]:
     """The same words as plain text, for when Slack refuses them. Controls stay."""
     kept: list[Json] = []
     for block in blocks:
-        if block["type"] in ("markdown", "rich_text"):
+        if block["type"] in ("markdown", "rich_text") or (wholly and block["type"] != "actions"):
             parts = words.chunks("\n".join(texts(block)), FIELD)
             kept += [{"type": "section", "text": plain(part)} for part in parts if part.strip()]
         else:

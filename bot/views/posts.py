@@ -109,8 +109,8 @@ def _failure(run: Run) -> list[Piece]:
     listed = [call for call in run.calls if call.is_started_write]
     match root.ending:
         case "interrupted":
-            by = run.stop.by if run.stop else ""
-            whom = f" by {b.mention(by)}" if by[:1] in ("U", "W") else f" {words.escape(by or 'at its limit')}"
+            assert run.stop
+            whom = f" by {b.mention(run.stop.by)}" if run.stop.by else f" {words.escape(run.stop.reason)}"
             title, text = "Stopped", f":octagonal_sign: *Stopped*{whom}."
             listed = [call for call in run.calls if call.asked_for != ASSIGN]
         case "exhausted":

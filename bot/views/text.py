@@ -262,7 +262,7 @@ def prose(markdown: str, limit: int = 700) -> str | None:
             gap = "\n\n"
         elif token.type not in ("paragraph_open", "paragraph_close", "bullet_list_open"):
             return None
-    return text.strip() or None
+    return text.strip() or None if len(text) <= 2 * limit else None  # an address grows when it is percent-encoded
 
 
 def _plain(tokens: "list[Token]") -> str | None:

@@ -18,7 +18,7 @@ async def _time(world, *words):
     return since(began)
 
 
-@scenario(100, "stored runs")
+@scenario(1_000, "stored runs")
 async def commands(rig, size):
     rig.script(approval=False)
     began = time.time()

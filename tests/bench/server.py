@@ -5,8 +5,11 @@ import sys
 import time
 from statistics import median, quantiles
 
+from bot import database
 from bot.sandbox.claude import Reply
-from bot.sandbox.workspace import ALERT_BOT, ALERTS, BOB, OPS
+from bot.sandbox.workspace import ALERT_BOT, ALERTS, ALICE, BOB, OPS, TEAM
+from bot.threads.catalog import Catalog, Waiting
+from bot.threads.inputs import ThreadId
 from tests.bench.rig import CONFIG, PROSE, scenario, since
 from tests.support.claude import Held, assign, call, steps
 from tests.support.waiting import eventually
@@ -171,18 +174,15 @@ async def storm(rig, size):
     }
 
 
-@scenario(50, "open cards")
+@scenario(1_000, "open cards")
 async def app_home(rig, size):
     await rig.start()
     world = rig.world
-    world.claude.when("You lead.", assign(ops="Ship."))
-    world.claude.when(
-        "You deploy.", lambda _: call("deploy", service=f"card-job{len(world.claude.asked('You deploy.'))}")
-    )
-    for _ in range(size):
-        await world.ask("Go.")
-    await rig.posted(f"card-job{size}")
-    await asyncio.sleep(2)
+    card = Waiting(title="*ops* asks to run `deploy`", ts="2.0", approvers=[ALICE], excluded=[], expires=2e9)
+    async with database.connect(world.redis.url) as redis:
+        for number in range(size):
+            await Catalog(redis).note(ThreadId(TEAM, OPS, f"{number}.0"), [card], "", [], [])
+        await redis.call("DEL", f"{database.SHARED}:watched")  # these threads have no logs to watch
     waits = []
     for _ in range(5):
         began = time.time()

@@ -103,6 +103,7 @@ async def test_one_run_names_every_fault_and_its_cure(world):
         "mcp.demo.tools .*demo.gone",
         'mcp.demo.tools.echo .*txet.*did you mean "text"',
         "mcp.dead .*does not connect",
+        'approvals.prod .*No tool uses it.*approval = "prod"',
     ]
     for pattern, fault in zip(expected, faults(result), strict=True):
         assert re.match(pattern, fault)

@@ -10,7 +10,7 @@ from bot.database import connect
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import BOB, GENERAL, OPS
 from bot.threads import ledger as module
-from bot.threads.ledger import Ledger
+from bot.threads.ledger import Ledger, read_totals
 from pipelines.events import Usage
 from tests.support.claude import call, steps
 from tests.support.commands import ONE_AGENT, rows
@@ -109,7 +109,7 @@ async def test_spend_counts_once_after_a_lost_answer_and_a_last_flush_leaves_non
         raise ConnectionError
 
     async def cost():
-        return sum(total.amount for total in await ledger.totals() if total.measure == "cost")
+        return sum(total.amount for total in await read_totals(database) if total.measure == "cost")
 
     ledger.add("C1", "U1", "ops", Usage(cost=1))
     with monkeypatch.context() as patch, pytest.raises(ConnectionError):

@@ -7,7 +7,7 @@ import redis
 
 from bot.database import connect
 from bot.sandbox.workspace import TEAM, Refusal
-from bot.threads import timers
+from bot.threads.cache import catch_up
 from bot.threads.catalog import Catalog
 from bot.threads.inputs import ThreadId
 from bot.threads.store import Store, keys
@@ -72,7 +72,8 @@ def thread_keys(thread):
 
 async def forget(world, thread):
     async with connect(world.redis.url) as database:
-        return await timers.forget(Store(database), Catalog(database), thread_id(thread))
+        store, name = Store(database), thread_id(thread)
+        return await Catalog(database).forget(store, name, (await catch_up(store, name)).state)
 
 
 def holder(world, thread):
