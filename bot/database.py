@@ -37,12 +37,16 @@ class Script:
         self.sha = hashlib.sha1(self.source.encode()).hexdigest()
 
 
+_TOUCH = Script("redis.call('SET', KEYS[1], 1, 'PX', 1)")
+
+
 class Database:
     def __init__(self, docket: Docket, client: Any) -> None:
         self.docket, self.client = docket, client
         self._waits: dict[str, tuple[str | int, ...]] = {}  # by primary
         self._replicated: dict[str, float] = {}  # when each was last seen with a replica
         self._slots = asyncio.Semaphore(_CONNECTIONS)  # past its size, the pool fails rather than waits
+        self._durable_slots = asyncio.Semaphore(_CONNECTIONS)  # apart, since a wait for the disk can take a second
 
     async def call(self, *command: Any, patience: float = TIMEOUT) -> Any:
         async with asyncio.timeout(patience), self._slots:
@@ -57,12 +61,24 @@ class Database:
         except NoScriptError:
             return await send("EVAL", script.source, *rest)
 
+    async def replicated(self, key: str) -> None:
+        """Wait until a replica, where there is one, has all that was written to this scratch key's primary."""
+        if self._waits.get(_name(self._node_of(key))) == _WAIT_FOR_REPLICA:
+            await self.run(_TOUCH, [key], durably=True)
+
+    def _node_of(self, key: str) -> ClusterNode | None:
+        return self.client.get_node_from_key(key) if isinstance(self.client, RedisCluster) else None
+
     async def _call_durably(self, *command: Any) -> Any:
         """The wait covers only its own connection's writes, so both go in one pipeline."""
-        node = self.client.get_node_from_key(command[3]) if isinstance(self.client, RedisCluster) else None
+        node = self._node_of(command[3])
         if not (wait := self._waits.get(_name(node), _WAIT_FOR_REPLICA)):
             return await self.call(*command)
-        async with asyncio.timeout(2 * TIMEOUT), self._slots, self.client.pipeline(transaction=False) as pipeline:
+        async with (
+            asyncio.timeout(2 * TIMEOUT),
+            self._durable_slots,
+            self.client.pipeline(transaction=False) as pipeline,
+        ):
             pipeline.execute_command(*command, **_target(node))
             pipeline.execute_command(*wait, **_target(node))
             answer, copies = await pipeline.execute()

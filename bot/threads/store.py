@@ -130,6 +130,9 @@ class Store:
         receipt.lapses_in /= 1000
         return receipt
 
+    async def replicated(self, thread: ThreadId) -> None:
+        await self._database.replicated(f"{keys(thread)[0]}:touch")
+
     async def update(self, thread: ThreadId, worker: str, update: Update, *, durably: bool) -> tuple[str, list[bytes]]:
         """`held`, `left` or `lost`, and what is in the inbox."""
         arguments = (update.id, update.record, update.length, update.strikes, update.leaving, *update.consumed)

@@ -11,7 +11,7 @@ from bot import observe
 from bot.database import OUTAGE, patiently
 from bot.delivery.desk import Chore, Desk
 from bot.delivery.sender import CopySender, ProgressSender, Sender, ThreadSender
-from bot.delivery.slack import TIMEOUT, SlackError
+from bot.delivery.slack import TIMEOUT, RefusedError, ThrottledError, UnclearError
 from bot.delivery.stream import Stream
 from bot.delivery.updates import Redrawer, Status, StreamClearer
 from bot.oncall import notes
@@ -205,8 +205,12 @@ class Worker:
         observe.logger.error("thread set aside", thread=str(self.thread))
         with suppress(*OUTAGE):
             await self.services.catalog.note(self.thread, [], "", [], [])
-        with suppress(SlackError):
-            await self.services.slack.announce(self.thread.channel, "aside", SET_ASIDE, self.thread.ts)
+        while True:
+            with suppress(ThrottledError, UnclearError):
+                with suppress(RefusedError):
+                    await self.services.slack.announce(self.thread.channel, "aside", SET_ASIDE, self.thread.ts)
+                break
+            await asyncio.sleep(2)
         await self.journal.flush("set_aside")
 
     def _runs_a_tool(self) -> bool:

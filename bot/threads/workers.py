@@ -35,7 +35,9 @@ class Workers:
     async def submit(self, thread: ThreadId, entry: Input) -> Receipt:
         """Store an input and see that it is heard. The watch comes first, so that no crash leaves it unheard."""
         await self._services.catalog.watch(thread)
-        return await self._claim(thread, entry)
+        receipt = await self._claim(thread, entry)
+        await self._services.store.replicated(thread)  # the work has begun, but Slack is told only after this
+        return receipt
 
     async def wake(self, thread: ThreadId) -> None:
         await self._services.catalog.watch(thread)
