@@ -12,7 +12,12 @@ from tests.bench.rig import scenario, since
 
 async def _time(world, *words):
     began = time.time()
-    options = {"cwd": world.folder, "env": world.environment(), "stdout": subprocess.DEVNULL}
+    options = {
+        "cwd": world.folder,
+        "env": world.environment(),
+        "stdout": subprocess.DEVNULL,
+        "stderr": subprocess.DEVNULL,
+    }
     process = await asyncio.create_subprocess_exec(sys.executable, "-m", "bot", *words, **options)
     assert await process.wait() in (0, 1), words  # `doctor` may find fault with the stand-ins
     return since(began)

@@ -112,11 +112,12 @@ class RiggedCourier(Courier):
             await done.wait()
 
     async def connect(self, request):
-        self._transports[request.transport] = request.protocol
+        transport = request.transport  # the request forgets it when the connection closes
+        self._transports[transport] = request.protocol
         try:
             return await super().connect(request)
         finally:
-            del self._transports[request.transport]
+            del self._transports[transport]
 
     def silence_sockets(self):
         """Leave the open sockets open, but pass nothing more in either direction, as a dead route does."""
