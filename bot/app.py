@@ -102,7 +102,7 @@ async def serving(
         if sockets:
             sources += map(services.spawn, (sockets.keep(), Missed(services, sockets, intake.on_event).keep()))
         gc.freeze()  # what start-up made lives for good, and need not be scanned again
-        gc.set_threshold(20_000)  # by default, one request's garbage is enough to start a collection
+        gc.set_threshold(10_000, 2, 2)  # fewer young collections, and full ones as often, since states hold cycles
         observe.logger.info("ready", mode="socket" if sockets else "http", port=settings.port, replica=services.replica)
         try:
             yield services
