@@ -1,6 +1,7 @@
 """Docket's part: the watchdog, cards' timers and retention. Tasks are short, and their names are stored."""
 
 import asyncio
+import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,7 +23,9 @@ _SECOND = timedelta(seconds=1)
 def register(services: Services, workers: Workers) -> None:
     retention = services.config.retention
 
-    async def watchdog(_: Perpetual = Perpetual(every=_SECOND, automatic=True)) -> None:  # noqa: B008
+    async def watchdog(again: Perpetual = Perpetual(every=_SECOND, automatic=True)) -> None:  # noqa: B008
+        # In step with Docket's polling, one replica would get every turn, even one that cannot read a thread.
+        again.after(random.uniform(0.3, 0.9) * _SECOND)
         async with asyncio.timeout(3):
             await workers.sweep()
 
