@@ -16,6 +16,7 @@ from bot.errors import SetupError
 from pipelines.tools import Json
 
 TIMEOUT = 10
+SLACKBOT = "USLACKBOT"  # Slack describes it as a person
 _TAKES_JSON = ("apps.", "chat.", "views.", "agents.", "assistant.")
 _UNCLEAR = {"internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"}
 _BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}

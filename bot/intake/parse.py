@@ -13,7 +13,7 @@ from typing import ParamSpec, TypeVar, get_args
 from pydantic_core import from_json
 
 from bot.config.schema import Config
-from bot.delivery.slack import Identity
+from bot.delivery.slack import SLACKBOT, Identity
 from bot.intake.text import is_stop, mentions, message_text
 from bot.threads.entries import Card
 from bot.threads.inputs import MAX_MESSAGE, Click, Message, Place, Stop, ThreadId, Trigger, Verb
@@ -67,7 +67,7 @@ def parse_message(raw: Json, me: Identity, *, shared: bool = False) -> Message |
     """What someone other than the bot said, from an event or from a thread's history."""
     if raw.get("subtype") not in _SPOKEN or raw.get("bot_id") == me.bot or raw.get("user") == me.user:
         return None
-    from_bot = bool(raw.get("bot_id")) or raw.get("user") in (None, "USLACKBOT")
+    from_bot = bool(raw.get("bot_id")) or raw.get("user") in (None, SLACKBOT)
     named = mentions(raw.get("text") or "")
     direct = not from_bot and (me.user in named or raw.get("channel_type") == "im" or raw.get("type") == "app_mention")
     text = message_text(raw)

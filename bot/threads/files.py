@@ -5,6 +5,7 @@ import io
 import re
 from typing import TYPE_CHECKING, Any
 
+from pipelines import history
 from pipelines.tools.results import cut
 
 if TYPE_CHECKING:
@@ -34,13 +35,13 @@ def read(name: str, mimetype: str, content: bytes) -> list[dict[str, Any]]:
     if _WEB_PAGE.match(content) and "html" not in mimetype and ".htm" not in name.lower():
         raise UnreadableError("Slack sent a sign-in page in its place; check that the app has the files:read scope")
     if _IMAGE.match(content):
-        return [_text_block(f"Image {name}:"), _image(content)]
+        return [history.text(f"Image {name}:"), _image(content)]
     if content.startswith(b"%PDF-") or (content and mimetype == "application/pdf"):
         return [_pdf(name, content)]
     if content and mimetype.startswith("image/") and "svg" not in mimetype:
         raise UnreadableError("it is damaged, or not a kind of image that can be read; save it as PNG or JPEG")
     text = _text(content)
-    return [_text_block(f"File {name}:\n{cut(text, _TEXT_BYTES)}" if text.strip() else f"File {name} is empty.")]
+    return [history.text(f"File {name}:\n{cut(text, _TEXT_BYTES)}" if text.strip() else f"File {name} is empty.")]
 
 
 def _text(content: bytes) -> str:
@@ -124,7 +125,7 @@ def _pdf(name: str, content: bytes) -> dict[str, Any]:
     if not text.strip():
         raise UnreadableError(f"the PDF {obstacle} and no text could be taken from it")
     note = f"The PDF {name} {obstacle}, so this is only its text, from pages 1 to {len(texts)} of {pages}:"
-    return _text_block(f"{note}\n{cut(text, _TEXT_BYTES)}")
+    return history.text(f"{note}\n{cut(text, _TEXT_BYTES)}")
 
 
 def _page_texts(reader: "PdfReader") -> list[str]:
@@ -139,10 +140,6 @@ def _page_texts(reader: "PdfReader") -> list[str]:
         texts.append(text.decode())
         size += len(text)
     return texts
-
-
-def _text_block(text: str) -> dict[str, Any]:
-    return {"type": "text", "text": text}
 
 
 def _source(media_type: str, content: bytes) -> dict[str, str]:

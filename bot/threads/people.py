@@ -6,14 +6,13 @@ import time
 from collections.abc import Iterable
 
 from bot.config.schema import is_group
-from bot.delivery.slack import RefusedError, Slack, SlackError
+from bot.delivery.slack import SLACKBOT, RefusedError, Slack, SlackError
 from bot.threads.rights import Person
 
 USER_AGE = 60  # seconds for which an answer is taken as true
 GROUP_AGE = 30  # likewise, though a click always fetches its card's groups afresh
 STALE_AGE = 300  # and for which it will do when Slack is not answering
 MOST_USERS = 10_000
-SLACKBOT = "USLACKBOT"  # Slack describes it as a person
 
 
 class People:
