@@ -73,6 +73,7 @@ class LimitsTable(Table):
     usd_per_run: Dollars = 5
     usd_per_day: Dollars = 100
     asks_per_minute: Count = 600  # from one person, on one replica
+    live_runs: Count = 1000  # on one replica; parked runs do not count
 
 
 class AgentTable(Table):

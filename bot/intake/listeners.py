@@ -14,6 +14,7 @@ from slack_bolt.authorization import AuthorizeResult
 from bot import observe
 from bot.delivery.slack import RefusedError, SlackError
 from bot.intake import parse
+from bot.intake.edits import edited_arguments
 from bot.oncall import alerts, greeting, home
 from bot.services import Services
 from bot.threads.cache import catch_up
@@ -98,7 +99,7 @@ class Intake:
         if submitted := parse.parse_submission(body):
             thread, click, texts = submitted
             if click.verb == "edit" and (card := await self._open_card(thread, click.card)) and card.call:
-                click.arguments, errors = parse.edited_arguments(card, texts, self._services.crew.tool(card.call.name))
+                click.arguments, errors = edited_arguments(card, texts, self._services.crew.tool(card.call.name))
                 if errors:
                     await ack(response_action="errors", errors=errors)
                     return

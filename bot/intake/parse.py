@@ -10,16 +10,12 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import ParamSpec, TypeVar, get_args
 
-from pydantic_core import from_json
-
 from bot.config.schema import Config
 from bot.delivery.slack import SLACKBOT, Identity
 from bot.intake.text import is_stop, mentions, message_text
-from bot.threads.entries import Card
 from bot.threads.inputs import MAX_MESSAGE, Click, Message, Place, Stop, ThreadId, Trigger, Verb
 from bot.views import modals
-from pipelines.log import too_deep
-from pipelines.tools import Json, Tool, ToolError
+from pipelines.tools import Json
 from pipelines.tools.results import cut
 
 STOP_REACTIONS = ("x", "octagonal_sign")
@@ -185,26 +181,6 @@ def parse_submission(body: Json) -> tuple[ThreadId, Click, dict[str, str]]:
     return _thread(thread), click, texts
 
 
-def edited_arguments(card: Card, texts: dict[str, str], tool: Tool | None = None) -> tuple[Json, dict[str, str]]:
-    """The arguments after an edit, and what is wrong, by field."""
-    arguments, errors, fields = dict(card.arguments), {}, modals.editable(card)
-    for block_id, (name, before) in fields.items():
-        after = texts.get(block_id, before)
-        if after.strip().splitlines() == before.strip().splitlines():  # Slack tidies even an untouched field
-            continue
-        try:
-            arguments[name] = after if isinstance(arguments[name], str) else _loggable(after)
-        except ValueError:
-            errors[block_id] = 'Write this as JSON, such as 5, true, "text" or ["a", "b"].'
-    if tool and fields and not errors:
-        try:
-            tool.check(arguments)
-        except ToolError as error:
-            named = [block_id for block_id, (name, _) in fields.items() if f": {name}" in str(error)]
-            errors[next(iter(named or fields))] = str(error)
-    return arguments, errors
-
-
 def place_of(thread: ThreadId, ts: str) -> Place:
     """Slack hides a private reply in a thread that has no replies yet."""
     return Place(channel=thread.channel, thread_ts=None if ts == thread.ts else thread.ts)
@@ -213,12 +189,6 @@ def place_of(thread: ThreadId, ts: str) -> Place:
 def parse_file(file: Json) -> Json:
     texts = {key: _text(file[key]) for key in _FILE_TEXTS if isinstance(file.get(key), str)}
     return texts | ({"size": file["size"]} if isinstance(file.get("size"), int) else {})
-
-
-def _loggable(text: str) -> object:
-    if too_deep(value := from_json(text)):
-        raise ValueError("it is nested too deeply")
-    return value
 
 
 def _thread(text: str) -> ThreadId:

@@ -3,22 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from bot.config.schema import EVERYONE, ApprovalTable, Config, Rule, is_group
+from bot.config.schema import EVERYONE, ApprovalTable, Config, is_group
 from bot.threads.entries import Card
 from bot.threads.events import Terms
+from bot.threads.rules import approval_for
 from bot.threads.state import ThreadState, requester, requests
 from pipelines.host import Ruling
 from pipelines.records import Call, Run
 from pipelines.tools import Json, Tool
 
 _BY_DEFAULT = ApprovalTable()
-# JSON Schema lets a value of any other type pass these, so that "99999" would be under every maximum.
-_TYPE_OF_KEYWORD = {
-    **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"], "number"),
-    **dict.fromkeys(["pattern", "minLength", "maxLength"], "string"),
-    **dict.fromkeys(["items", "contains", "minItems", "maxItems"], "array"),
-    **dict.fromkeys(["properties", "required", "minProperties", "maxProperties"], "object"),
-}
 
 
 @dataclass(frozen=True)
@@ -73,7 +67,7 @@ def review(state: ThreadState, facts: Facts, call: Call, tool: Tool, arguments: 
             users = facts.members([name]) or {name}  # a group that Slack will not list gains nothing by that
             if not all(_among(allowed, user, guest=user in state.guests) for user in users):
                 return Ruling("deny", f"Someone who asked for this may not use {tool.name}.")
-    match approval_for(state.run, facts, call, tool, arguments):
+    match approval_for(state.run, facts.config, call, tool, arguments):
         case "auto":
             return Ruling("auto")
         case "deny":
@@ -81,19 +75,10 @@ def review(state: ThreadState, facts: Facts, call: Call, tool: Tool, arguments: 
     return Ruling("ask")
 
 
-def approval_for(run: Run, facts: Facts, call: Call, tool: Tool | None, arguments: Json) -> str:
-    """`auto`, `ask`, `deny` or a policy's name. Until a call is first cleared, its name is only the model's for it."""
-    settings = facts.config.tool(tool.name if tool else call.name)
-    for rule in settings.rules:
-        if _matches(rule, arguments) and not (rule.max_per_run and _uses(rule, run, call) >= rule.max_per_run):
-            return rule.approval
-    return settings.approval or (tool.default_approval if tool else "ask")
-
-
 def policy_for(card: Card, facts: Facts, arguments: Json) -> ApprovalTable:
     if card.call is None or card.kind == "question":
         return _BY_DEFAULT
-    approval = approval_for(card.run, facts, card.call, facts.tool(card.call.name), arguments)
+    approval = approval_for(card.run, facts.config, card.call, facts.tool(card.call.name), arguments)
     if approval == "auto" and card.editor:
         return ApprovalTable(approvers=[card.editor])
     return facts.config.approvals.get(approval, _BY_DEFAULT)
@@ -130,31 +115,3 @@ def stands(state: ThreadState, facts: Facts, call: Call) -> bool:
 
 def _among(members: set[str], user: str, *, guest: bool) -> bool:
     return user in members or (EVERYONE in members and not guest)
-
-
-def _uses(rule: Rule, run: Run, call: Call) -> int:
-    """How many other calls have a claim on the rule: those that began, and earlier ones that still may.
-
-    A call is reviewed again as it starts, so of two that race for the last use, the second is asked about.
-    """
-    position = run.calls.index(call)
-    return sum(
-        other.asked_for == call.asked_for
-        and other is not call
-        and bool(other.starts or (at < position and not other.status))
-        and _matches(rule, other.arguments)
-        for at, other in enumerate(run.calls)
-    )
-
-
-def _matches(rule: Rule, arguments: Json) -> bool:
-    from jsonschema import Draft202012Validator
-
-    for name, schema in rule.when.items():
-        types = sorted({_TYPE_OF_KEYWORD[keyword] for keyword in schema if keyword in _TYPE_OF_KEYWORD})
-        implied = {"type": types} if types else {}
-        if name not in arguments or not Draft202012Validator(implied | schema).is_valid(arguments[name]):
-            return False
-        if rule.approval == "auto" and "pattern" in schema and str(arguments[name]).endswith("\n"):
-            return False  # Python's `$` would let it through
-    return True

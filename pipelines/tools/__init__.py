@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,6 +23,10 @@ _STRICT_JSON = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 
 class ToolError(Exception):
     """The call failed or was refused, and that is certain. The model is told the message."""
+
+
+class UncertainFailureError(Exception):
+    """The call is over and it failed, but it may have had an effect first, as after a non-zero exit."""
 
 
 class OutcomeUnknownError(Exception):
@@ -112,6 +116,11 @@ class Tool:
     def source(self) -> object:
         """What decides what a call does, such as a command line, as JSON data. It is only ever stored hashed."""
         return None
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """The values of the `${VAR}`s that its calls use, by name. They are secrets."""
+        return {}
 
     @property
     def external(self) -> bool:

@@ -106,6 +106,10 @@ class CommandTool(Tool):
             raise ToolError(f"The command failed with exit code {code}.\n{text}".rstrip())
         return Output(text if text.strip() else "The command succeeded, with no output.")
 
+    @property
+    def variables(self) -> Mapping[str, str]:
+        return self.secrets
+
     def source(self) -> object:
         return [list(self.command), dict(self.env), self.cwd and str(self.cwd)]
 

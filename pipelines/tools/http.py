@@ -134,6 +134,10 @@ class HttpTool(Tool):
         if session:
             await session.close()
 
+    @property
+    def variables(self) -> Mapping[str, str]:
+        return self.secrets
+
     def source(self) -> object:
         return [self.method, self.url, dict(self.headers)]
 

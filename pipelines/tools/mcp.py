@@ -54,6 +54,10 @@ class McpTool(Tool):
     async def run(self, arguments: Json, context: ToolContext) -> Output:
         return _output(await self.server.call(self, arguments))
 
+    @property
+    def variables(self) -> Mapping[str, str]:
+        return self.server.secrets
+
     def source(self) -> object:
         server = self.server
         return [list(server.command or ()), server.url, dict(server.env), dict(server.headers)]

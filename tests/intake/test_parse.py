@@ -8,6 +8,7 @@ import pytest
 from bot.config.schema import Config
 from bot.delivery.slack import Identity
 from bot.intake import parse
+from bot.intake.edits import edited_arguments
 from bot.threads.entries import Card
 from bot.threads.inputs import MAX_MESSAGE, Stop, ThreadId
 from bot.threads.store import entry_id, read_entry
@@ -94,7 +95,7 @@ def test_clicks_and_dialogs_name_their_thread_and_card():
 
 def edit(arguments, *texts):
     card = Card(key="k", at=0, kind="approval", run=None, arguments=arguments)
-    return parse.edited_arguments(card, {f"argument-{at}": text for at, text in enumerate(texts)})
+    return edited_arguments(card, {f"argument-{at}": text for at, text in enumerate(texts)})
 
 
 def test_an_edit_keeps_types_and_leaves_untouched_fields_exactly_as_they_were():
