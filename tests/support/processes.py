@@ -70,6 +70,7 @@ class RedisServer(Process):
 
     def __init__(self, *options):
         self.folder = Path(tempfile.mkdtemp(prefix="redis-"))  # a socket's path must be short
+        self.data_folder = self.folder / "appendonlydir"
         self.url = f"unix://{self.folder}/socket"
         durable = ["--dir", self.folder, "--appendonly", "yes", "--appendfsync", "always", "--save", ""]
         command = [find_server(), "--port", "0", "--unixsocket", self.folder / "socket", *durable, *options]
@@ -90,6 +91,27 @@ class RedisServer(Process):
 
     def restart(self):
         self.kill()
+        self.start()
+
+    def backup(self):
+        """A copy of the append-only files, as bytes by name. Redis may be running."""
+        manifest_path = self.data_folder / "appendonly.aof.manifest"
+        while True:
+            # A rewrite replaces the files and the manifest that lists them, so a copy made during one is made again.
+            with suppress(FileNotFoundError):
+                manifest = manifest_path.read_bytes()
+                files = {path.name: path.read_bytes() for path in self.data_folder.glob("appendonly.*")}
+                if manifest_path.read_bytes() == manifest:
+                    return files
+            assert manifest_path.exists(), "Redis has not written its files yet"
+
+    def restore(self, backup):
+        """Kill Redis, put the files of `backup` in place of its own, and start it."""
+        self.kill()
+        shutil.rmtree(self.data_folder)
+        self.data_folder.mkdir()
+        for name, content in backup.items():
+            (self.data_folder / name).write_bytes(content)
         self.start()
 
     def close(self):

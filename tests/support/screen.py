@@ -157,6 +157,12 @@ class Thread(Surface):
         self._slack.people.edit(message, text, blocks=mirrored(text))
         await self._slack.courier.tried()
 
+    async def delete(self, message):
+        """Delete anyone's message, as an admin of the workspace can."""
+        workspace = self._slack.workspace
+        workspace.delete(workspace.message(self.channel, message["ts"]))
+        await self._slack.courier.tried()
+
     async def react(self, name, user=ALICE, to=None):
         self._slack.workspace.react(user, self.channel, (to or self.root)["ts"], name)
         await self._slack.courier.tried()

@@ -17,7 +17,7 @@ import shutil
 from pathlib import Path
 from textwrap import dedent
 
-from bot.sandbox.workspace import ALERTS, ALICE, BOT_ID, OPS
+from bot.sandbox.workspace import ALERTS, ALICE, BOT, BOT_ID, OPS
 from tests.support.claude import RiggedClaude
 from tests.support.processes import RedisServer, Replica
 from tests.support.screen import MENTION, Surface, Thread, say, words
@@ -101,6 +101,13 @@ class World:
     async def invite_bot(self, channel, user=ALICE):
         self.slack.people.invite_bot(user, channel)
         await self.slack.courier.tried()
+
+    def remove_bot(self, channel):
+        """Slack then sends no events from the channel, and refuses calls there with `not_in_channel`."""
+        self.workspace.members[channel].remove(BOT)
+
+    def deactivate(self, user):
+        self.workspace.users[user]["deleted"] = True
 
     async def open_home(self, user=ALICE):
         homes = self.workspace.homes
