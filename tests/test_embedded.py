@@ -14,8 +14,9 @@ from redis.asyncio import Redis
 from redis.exceptions import ConnectionError
 
 from bot.config.settings import Settings
-from bot.embedded import embedded_redis, find_server, redis_url
+from bot.embedded import embedded_redis, redis_url
 from bot.errors import SetupError
+from bot.redis_binary import find_server
 
 USER = """
 import asyncio, pathlib, signal, sys
