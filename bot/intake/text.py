@@ -1,89 +1,160 @@
-"""A Slack message on its way to the model. Any app can post any shape, so no field's type is taken on trust."""
+"""Reading a Slack message as plain text for the model.
+
+A message's words may be in its `text`, its `blocks` or its `attachments`, and are often in more than one. Any app can
+post any shape, so every field is read through `_string` or `_nodes`, which ignore a value of the wrong type.
+"""
 
 import re
 from typing import Any
 
-_Node = dict[str, Any]
+_Node = dict[str, Any]  # a message, an attachment, a block, or an element inside one
 
-_TOKEN = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:(?://)?(\S+)")
-_MENTION = re.compile(r"<(?:(?:@|!subteam\^)(\w+)|!(here|channel|everyone))(?:\|[^<>]*)?>")
-_USER = re.compile(r"<@\w+(?:\|[^<>]*)?>")
-_STOP = re.compile(
-    r"[\s*_~`,:，：、]*(?:stop|cancel|ｓｔｏｐ|ｃａｎｃｅｌ)[\s*_~`.,;!?…。｡．，、；！？]*", re.IGNORECASE
+# Slack writes mentions, links and dates as <target> or <target|label>.
+_TOKEN = re.compile(r"<(?P<target>[^<>|]+)(?:\|(?P<label>[^<>]*))?>")
+_USER_MENTION = re.compile(r"<@\w+(?:\|[^<>]*)?>")
+_MENTION = re.compile(
+    r"""
+    <
+    (?: (?:@|!subteam\^) (?P<id>\w+)            # a user or a group
+      | ! (?P<broadcast>here|channel|everyone) )
+    (?: \| [^<>]* )?                            # a label
+    >
+    """,
+    re.VERBOSE,
 )
-_BOLD = re.compile(r"(?<!\w)\*(?=\S)([^*]+)\*(?!\w)")
-_NOT_WORD = re.compile(r"[\W_]+")
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:(?://)?(?P<after_scheme>\S+)")
+# Chinese and Japanese keyboards type full-width letters and punctuation.
+_STOP = re.compile(
+    r"""
+    [\s*_~`,:，：、]*                   # formatting, or the punctuation that follows a mention
+    (?:stop|cancel|ｓｔｏｐ|ｃａｎｃｅｌ)
+    [\s*_~`.,;!?…。｡．，、；！？]*      # formatting, or the punctuation that ends a sentence
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_BOLD = re.compile(r"(?<!\w)\*(?=\S)([^*]+)\*(?!\w)")  # *bold*, but not 2*3*4
+_BETWEEN_WORDS = re.compile(r"[\W_]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def mentions(raw_text: str) -> set[str]:
     """The ids of the users and groups mentioned, and "here", "channel" or "everyone"."""
-    return {someone or everyone for someone, everyone in _MENTION.findall(raw_text)}
+    return {match["id"] or match["broadcast"] for match in _MENTION.finditer(raw_text)}
 
 
 def is_stop(raw_text: str) -> bool:
-    """Whether the whole message is "stop" or "cancel"."""
-    return _STOP.fullmatch(_USER.sub(" ", raw_text)) is not None
+    """Whether the whole message, apart from mentions of users, is "stop" or "cancel"."""
+    without_mentions = _USER_MENTION.sub(" ", raw_text)
+    return _STOP.fullmatch(without_mentions) is not None
 
 
 def message_text(message: dict[str, Any]) -> str:
-    """All that a person would read, once. Users stay as `<@U123>`; a bot's first line is its headline."""
+    """All that a person would read, once. Users stay as `<@U123>`, and a bot's first line is its headline."""
     try:
-        text = _bot_message(message) if message.get("bot_id") else _message(message)
-    except RecursionError:  # nested more deeply than anything Slack draws
+        text = _bot_message(message) if message.get("bot_id") else _user_message(message)
+    except RecursionError:  # The blocks are nested more deeply than anything that Slack draws.
         text = _mrkdwn(message, "text")
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    if text.isascii():
+        return text
+    return _SURROGATE.sub("\ufffd", text)  # JSON can carry half of a surrogate pair, which UTF-8 cannot store.
 
 
-def _message(message: _Node) -> str:
+def _user_message(message: _Node) -> str:
     text = _mrkdwn(message, "text")
-    blocks = [block for block in _nodes(message, "blocks") if not (text and block.get("type") == "rich_text")]
-    shown = _lines(*map(_block, blocks))
-    return _lines(text, "" if shown == text else shown, *map(_attachment, _nodes(message, "attachments")))
+    blocks = _nodes(message, "blocks")
+    if text:
+        # Slack sends what a person typed twice: as `text`, and as a rich_text block.
+        blocks = [block for block in blocks if block.get("type") != "rich_text"]
+    blocks_text = _lines(*map(_block, blocks))
+    if blocks_text == text:
+        blocks_text = ""
+    return _lines(text, blocks_text, *_attachments(message))
 
 
 def _bot_message(message: _Node) -> str:
     """A bot's `text` may be its headline, a copy of its blocks for notifications, or only a call for attention."""
-    raw, text = _string(message, "text"), _mrkdwn(message, "text")
-    words = set(_NOT_WORD.split(f" {raw} {text} "))
-    blocks = [
-        block
-        for block in _nodes(message, "blocks")
-        if block.get("type") != "rich_text" or not (text and words.issuperset(_NOT_WORD.split(_block(block))))
-    ]
-    shown = _lines(*map(_block, blocks), *map(_attachment, _nodes(message, "attachments")))
-    if (letters := _NOT_WORD.sub("", text)) and letters in _NOT_WORD.sub("", shown):
+    raw_text = _string(message, "text")
+    text = _mrkdwn(message, "text")
+    blocks = _nodes(message, "blocks")
+    if text:
+        words_of_text = _words(raw_text) | _words(text)
+        blocks = [block for block in blocks if not _is_rich_text_copy(block, words_of_text)]
+    body = _lines(*map(_block, blocks), *_attachments(message))
+    if _is_repeated_in(text, body):
         text = ""
-    has_header = bool(blocks) and blocks[0].get("type") == "header"
-    parts = (shown, text) if has_header or not _MENTION.sub("", raw).strip() else (text, shown)
-    headline, newline, rest = _lines(*parts).lstrip().partition("\n")
+
+    starts_with_header = bool(blocks) and blocks[0].get("type") == "header"
+    text_is_only_mentions = not _MENTION.sub("", raw_text).strip()
+    body_has_headline = starts_with_header or text_is_only_mentions
+    whole = _lines(body, text) if body_has_headline else _lines(text, body)
+
+    headline, newline, rest = whole.lstrip().partition("\n")
     return _BOLD.sub(r"\1", headline) + newline + rest
+
+
+def _words(text: str) -> set[str]:
+    return {word for word in _BETWEEN_WORDS.split(text) if word}
+
+
+def _is_rich_text_copy(block: _Node, words_of_text: set[str]) -> bool:
+    return block.get("type") == "rich_text" and _words(_block(block)) <= words_of_text
+
+
+def _is_repeated_in(text: str, body: str) -> bool:
+    """Only letters and digits are compared, because the two copies are often formatted differently."""
+    letters = _BETWEEN_WORDS.sub("", text)
+    return bool(letters) and letters in _BETWEEN_WORDS.sub("", body)
+
+
+def _attachments(message: _Node) -> list[str]:
+    return [_attachment(node) for node in _nodes(message, "attachments")]
 
 
 def _attachment(node: _Node) -> str:
     if node.get("is_share") or node.get("is_msg_unfurl"):
-        return _forward(node)
+        return _forwarded_message(node)
     if node.get("from_url") or node.get("original_url") or node.get("is_app_unfurl"):
-        return ""  # a link's preview: a web page's words, not the author's
-    fields = (
-        ": ".join(filter(None, (_mrkdwn(field, "title"), _mrkdwn(field, "value")))) for field in _nodes(node, "fields")
-    )
-    # The title leads, on a line of its own, because it is an alert's headline.
-    heading = (_mrkdwn(node, key) for key in ("title", "title_link", "pretext", "text"))
-    body = _lines(*dict.fromkeys(heading), *fields, *map(_block, _nodes(node, "blocks")))
-    links = map(_block, _nodes(node, "actions"))
-    return _lines(body or _mrkdwn(node, "fallback"), *links, _mrkdwn(node, "author_name"), _mrkdwn(node, "footer"))
+        return ""  # A link's preview holds a web page's words, not the author's.
+
+    # The title goes first, on a line of its own, because it is an alert's headline.
+    opening = [_mrkdwn(node, key) for key in ("title", "title_link", "pretext", "text")]
+    opening = list(dict.fromkeys(opening))  # Some apps put the same words in two of these.
+    fields = [_attachment_field(field) for field in _nodes(node, "fields")]
+    body = _lines(*opening, *fields, *_children(node, "blocks")) or _mrkdwn(node, "fallback")
+    return _lines(body, *_children(node, "actions"), _mrkdwn(node, "author_name"), _mrkdwn(node, "footer"))
 
 
-def _forward(node: _Node) -> str:
-    author = _mrkdwn(node, "author_name") or (f"<@{user}>" if (user := _string(node, "author_id")) else "someone")
-    source = f" ({url})" if (url := _string(node, "from_url")) else ""
-    originals = [original for entry in _nodes(node, "message_blocks") for original in _nodes(entry, "message")]
-    blocks = [block for original in originals for block in _nodes(original, "blocks")] or node.get("blocks")
-    files = (f"[file: {_string(file, 'name')}]" for file in _nodes(node, "files"))
-    body = _lines(_message({**node, "blocks": blocks}), *files) or _mrkdwn(node, "fallback")
-    return _lines(f"Forwarded from {author}{source}:", _quote(body))
+def _attachment_field(field: _Node) -> str:
+    title = _mrkdwn(field, "title")
+    value = _mrkdwn(field, "value")
+    if title and value:
+        return f"{title}: {value}"
+    return title or value
+
+
+def _forwarded_message(node: _Node) -> str:
+    url = _string(node, "from_url")
+    source = f" ({url})" if url else ""
+    text = _user_message({**node, "blocks": _forwarded_blocks(node)})
+    files = [f"[file: {_string(file, 'name')}]" for file in _nodes(node, "files")]
+    body = _lines(text, *files) or _mrkdwn(node, "fallback")
+    return _lines(f"Forwarded from {_forwarded_author(node)}{source}:", _quote(body))
+
+
+def _forwarded_author(node: _Node) -> str:
+    if name := _mrkdwn(node, "author_name"):
+        return name
+    if user := _string(node, "author_id"):
+        return f"<@{user}>"
+    return "someone"
+
+
+def _forwarded_blocks(node: _Node) -> list[_Node]:
+    blocks = []
+    for entry in _nodes(node, "message_blocks"):
+        for original in _nodes(entry, "message"):
+            blocks += _nodes(original, "blocks")
+    return blocks or _nodes(node, "blocks")
 
 
 def _block(node: _Node) -> str:
@@ -92,15 +163,13 @@ def _block(node: _Node) -> str:
         case "mrkdwn":
             return _mrkdwn(node, "text")
         case "plain_text":
-            return _decode(_string(node, "text"))
+            return _unescape(_string(node, "text"))
         case "text" | "raw_text" | "raw_number" | "markdown":
-            text, style = _string(node, "text") or _string(node, "value"), node.get("style")
-            return f"`{text}`" if isinstance(style, dict) and style.get("code") else text
+            return _styled_text(node)
         case "link":
             return _link(_string(node, "url"), _string(node, "text"))
-        case "button":  # a link, such as to a runbook, is content; a control is not
-            url = _mrkdwn(node, "url")
-            return url and _link(url, _string(node, "text") or "".join(_children(node, "text")))
+        case "button":
+            return _button(node)
         case "user":
             return f"<@{_string(node, 'user_id')}>"
         case "usergroup" | "broadcast":
@@ -118,34 +187,67 @@ def _block(node: _Node) -> str:
         case "rich_text_quote":
             return _quote("".join(_children(node, "elements")))
         case "rich_text_list":
-            ordered, items = node.get("style") == "ordered", enumerate(_children(node, "elements"), 1)
-            return _lines(*(f"{number}. {item}" if ordered else f"- {item}" for number, item in items))
+            return _list(node)
         case "table" | "data_table":
             return _table(node.get("rows"))
         case _:
             return _lines(*_children(node, "title", "text", "fields", "elements", "accessory"))
 
 
+def _styled_text(node: _Node) -> str:
+    """Of all the styles, only code changes what the words mean."""
+    text = _string(node, "text") or _string(node, "value")
+    style = node.get("style")
+    is_code = isinstance(style, dict) and style.get("code")
+    return f"`{text}`" if is_code else text
+
+
+def _button(node: _Node) -> str:
+    """A button that links somewhere, such as to a runbook, is content. Any other button is left out."""
+    url = _mrkdwn(node, "url")
+    if not url:
+        return ""
+    # The label is a string in an attachment, and a text object in a block.
+    label = _string(node, "text") or "".join(_children(node, "text"))
+    return _link(url, label)
+
+
+def _list(node: _Node) -> str:
+    items = _children(node, "elements")
+    if node.get("style") == "ordered":
+        return _lines(*(f"{number}. {item}" for number, item in enumerate(items, start=1)))
+    return _lines(*(f"- {item}" for item in items))
+
+
 def _table(rows: object) -> str:
+    """A Markdown table, with the first row as its header."""
     if not isinstance(rows, list):
         return ""
-    cells = [[_cell(cell) for cell in row] for row in rows if isinstance(row, list)]
-    if cells:
-        cells.insert(1, ["---"] * len(cells[0]))
-    return _lines(*("| " + " | ".join(row) + " |" for row in cells))
+    table = [[_cell(cell) for cell in row] for row in rows if isinstance(row, list)]
+    if not table:
+        return ""
+    header, *body = table
+    rule = ["---"] * len(header)
+    return _lines(*("| " + " | ".join(row) + " |" for row in [header, rule, *body]))
 
 
 def _cell(cell: object) -> str:
-    return " ".join(_block(cell).split()).replace("|", "\\|") if isinstance(cell, dict) else ""
+    if not isinstance(cell, dict):
+        return ""
+    one_line = " ".join(_block(cell).split())
+    return one_line.replace("|", "\\|")
 
 
 def _mrkdwn(node: _Node, key: str) -> str:
-    # Tokens first: brackets that someone typed arrive as entities, and must not be taken for one.
-    return _decode(_TOKEN.sub(_resolve, _string(node, key)))
+    """A field in Slack's mrkdwn format, as it was typed."""
+    # Brackets that someone typed arrive as &lt; and &gt;. They are unescaped last, so they are never read as a token.
+    text = _TOKEN.sub(_token_text, _string(node, key))
+    return _unescape(text)
 
 
-def _resolve(token: re.Match[str]) -> str:
-    target, label = token.groups("")
+def _token_text(token: re.Match[str]) -> str:
+    target = token["target"]
+    label = token["label"] or ""
     if target.startswith("@"):
         return f"<{target}>"
     if target.startswith("#"):
@@ -161,12 +263,13 @@ def _resolve(token: re.Match[str]) -> str:
 
 def _link(url: str, label: str) -> str:
     # Slack links a host name or an address by itself, even in code. The label is what was typed.
-    if label == url or ((parts := _URL.fullmatch(url)) and parts[1] == label):
+    parts = _URL.fullmatch(url)
+    if label == url or (parts and label == parts["after_scheme"]):
         return label
     return f"{label} ({url})" if label else url
 
 
-def _decode(text: str) -> str:
+def _unescape(text: str) -> str:
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
@@ -175,16 +278,20 @@ def _quote(text: str) -> str:
 
 
 def _lines(*parts: str) -> str:
+    """Join the parts that are not blank, each on its own line."""
     return "\n".join(part.strip("\n") for part in parts if part.strip())
 
 
 def _children(node: _Node, *keys: str) -> list[str]:
+    """The text of each element under these keys."""
     return [_block(child) for key in keys for child in _nodes(node, key)]
 
 
 def _nodes(node: _Node, key: str) -> list[_Node]:
+    """The objects under a key, whether it holds a list of them or only one."""
     value = node.get(key)
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, dict)]
 
 
 def _string(node: _Node, key: str) -> str:
