@@ -5,7 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from bot.views.text import chunks, clip, defuse, escape, prose, settled_prefix, split, visible, weight
+from bot.views.lengths import chunks, clip
+from bot.views.markdown import defuse, settled_prefix
+from bot.views.prose import prose
+from bot.views.splitting import split, weight
+from bot.views.text import escape, visible
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 parse = MarkdownIt("js-default").parse
@@ -166,7 +170,9 @@ def test_headings_count_toward_the_blocks_of_a_message_and_paragraphs_do_not():
     assert weight("Text.\n\n" * 100) == 1
 
 
-@pytest.mark.parametrize("grapheme", ["漢", "🙂", "👩‍👩‍👧", "👍🏽", "🇯🇵", "e\u0301", "1\ufe0f\u20e3"])
+@pytest.mark.parametrize(
+    "grapheme", ["漢", "🙂", "👩‍👩‍👧", "👍🏽", "🇯🇵", "e\u0301", "1\ufe0f\u20e3", "\u1112\u1161\u11ab"]
+)
 def test_no_character_is_cut_in_two(grapheme):
     parts = split(grapheme * 1001, limit=103)
     assert "".join(parts) == grapheme * 1001
@@ -239,3 +245,7 @@ def test_clipping_gives_one_short_line():
     assert clip(" one\n two ", 7) == "one two"
     assert clip("one two three", 9) == "one two…"
     assert clip("ab👩‍👩‍👧", 5) == "ab…"
+
+
+def test_a_character_that_is_longer_than_the_limit_is_cut_at_the_limit():
+    assert [len(piece) for piece in chunks("e" + "\u0301" * 24, 10)] == [10, 10, 5]
