@@ -1,20 +1,16 @@
 """A program as a tool. There is no shell: an argument fills its place in one word and can be nothing else."""
 
 import asyncio
-import os
 import re
 import shlex
-import signal
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, STDOUT
 
 from pipelines.tools import Capture, Json, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, invalid
+from pipelines.tools.endings import reported_failure
+from pipelines.tools.process import Child
 from pipelines.tools.template import HOLE, Template, clean_environment, require_secrets, schema_of, values_of
-
-GRACE_SECONDS = 2.0  # between TERM and KILL
 
 _SHELL = re.compile(r"(a|ba|c|da|fi|k|mk|tc|z)?sh|pwsh")
 _INTERPRETER = re.compile(r"python[\d.]*|node(js)?|perl|ruby|php|lua|[gm]?awk")
@@ -96,15 +92,32 @@ class CommandTool(Tool):
 
     async def run(self, arguments: Json, context: ToolContext) -> Output:
         words, env = self._fill(values_of(arguments, context))
-        try:
-            code, text = await _execute(words, clean_environment() | env, self.cwd)
-        except OSError as error:
-            raise ToolError(f"Could not start {self.command[0]}: {error}") from None
+        code, text = await self._execute(words, clean_environment() | env)
         if code < 0:
             raise OutcomeUnknownError(f"The command was killed by signal {-code}.\n{text}".rstrip())
         if code:
-            raise ToolError(f"The command failed with exit code {code}.\n{text}".rstrip())
+            raise reported_failure(self.effect, f"The command failed with exit code {code}.\n{text}".rstrip())
         return Output(text if text.strip() else "The command succeeded, with no output.")
+
+    async def _execute(self, words: list[str], env: dict[str, str]) -> tuple[int, str]:
+        """Run a program to its end, and return its exit code and its output."""
+        output = Capture()
+        child = Child(on_output=output.add)
+        try:
+            await child.start(words, env, self.cwd)
+        except OSError as error:
+            raise ToolError(f"Could not start {self.command[0]}: {error}") from None
+        try:
+            code = await child.wait()
+        except asyncio.CancelledError:
+            await child.end()
+            raise
+        if code < 0:
+            # A person will be asked whether to run it again, so no part of this attempt may still be at work.
+            await child.end()
+        else:
+            child.release()
+        return code, output.text()
 
     @property
     def variables(self) -> Mapping[str, str]:
@@ -163,57 +176,3 @@ def _scripts(command: Sequence[str]) -> set[int]:
             if not goes_on and not (command[at - 2] == "-e" and "-e" in command[at : at + 1]):  # perl -e A -e B
                 break
     return scripts
-
-
-class _Child(asyncio.SubprocessProtocol):
-    def __init__(self) -> None:
-        self.output = Capture()
-        self.exited = asyncio.Event()
-        self._silent = asyncio.Event()
-
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self.output.add(data)
-
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        self._silent.set()
-
-    def process_exited(self) -> None:
-        self.exited.set()
-
-    async def wind_down(self) -> None:
-        """Wait for the exit and the end of the output, but not for long: a daemon may have inherited the pipe."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(GRACE_SECONDS):
-                await self.exited.wait()
-                await self._silent.wait()
-
-
-async def _execute(words: list[str], env: dict[str, str], cwd: Path | None) -> tuple[int, str]:
-    child = _Child()
-    starting = asyncio.create_task(
-        asyncio.get_running_loop().subprocess_exec(
-            lambda: child, *words, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=env, cwd=cwd, start_new_session=True
-        )
-    )
-    try:
-        process, _ = await asyncio.shield(starting)  # a cancelled start would end the child but not its children
-        await child.exited.wait()
-        await child.wind_down()
-    except asyncio.CancelledError:
-        with suppress(OSError):  # it never started
-            process, _ = await starting
-            await _end_group(process, child)
-        raise
-    process.close()
-    return process.get_returncode() or 0, child.output.text()
-
-
-async def _end_group(process: asyncio.SubprocessTransport, child: _Child) -> None:
-    group = process.get_pid()
-    try:
-        os.killpg(group, signal.SIGTERM)
-        await child.wind_down()
-    finally:
-        with suppress(OSError):  # nobody is left
-            os.killpg(group, signal.SIGKILL)
-        process.close()

@@ -9,7 +9,8 @@ from urllib.parse import quote, urlencode
 import aiohttp
 from yarl import URL
 
-from pipelines.tools import Capture, Json, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, describe, invalid
+from pipelines.tools import Capture, Json, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, invalid
+from pipelines.tools.endings import RESEND_ELSEWHERE, http_failure, reported_failure
 from pipelines.tools.template import HOLE, Template, as_text, require_secrets, schema_of, values_of
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -83,46 +84,69 @@ class HttpTool(Tool):
     async def run(self, arguments: Json, context: ToolContext) -> Output:
         values = values_of(arguments, context)
         self._refuse_escapes(values)
-        rest = {name: value for name, value in arguments.items() if name not in self._placed}
-        has_body = self.method not in ("GET", "HEAD", "DELETE")
-        path = self._path.fill(values, _encode)
-        query = "&".join(filter(None, [self._query.fill(values, _encode), "" if has_body else _as_query(rest)]))
-        url = URL(f"{path}{'&' if '?' in path else '?'}{query}" if query else path, encoded=True)
         headers = {name: value.fill(values) for name, value in self._headers.items()}
-        body = rest if has_body and rest else None
-        for _ in range(_MAX_REDIRECTS + 1):
-            async with self._client().request(
-                self.method, url, headers=headers, json=body, allow_redirects=False
-            ) as response:
-                target = _redirect_of(response)
-                if not (target and self.method in ("GET", "HEAD") and _origin(target) == _origin(url)):
-                    return await self._result(response, target)
+        unplaced = {name: value for name, value in arguments.items() if name not in self._placed}
+        if self.method in ("GET", "HEAD", "DELETE"):
+            return await self._request(self._fill_url(values, unplaced), headers, body=None)
+        return await self._request(self._fill_url(values, {}), headers, body=unplaced or None)
+
+    def _fill_url(self, values: Mapping[str, str], more_query: Json) -> URL:
+        url = self._path.fill(values, _encode)
+        for query in (self._query.fill(values, _encode), _as_query(more_query)):
+            if query:
+                separator = "&" if "?" in url else "?"
+                url += separator + query
+        return URL(url, encoded=True)
+
+    async def _request(self, url: URL, headers: Mapping[str, str], body: Json | None) -> Output:
+        """Send the request, and follow the redirects that are safe to follow."""
+        client = self._client()
+        requested: list[URL] = []
+        may_have_acted = False
+        try:
+            while len(requested) <= _MAX_REDIRECTS:
+                requested.append(url)
+                request = client.request(self.method, url, headers=headers, json=body, allow_redirects=False)
+                async with request as response:
+                    target = _redirect_of(response)
+                    if target is None or not self._may_follow(target, requested):
+                        return await self._result(response, target)
+                if response.status not in RESEND_ELSEWHERE:
+                    may_have_acted = True
                 url = target.with_user(url.user).with_password(url.password)
-        raise ToolError(f"The server redirected more than {_MAX_REDIRECTS} times.")
+            raise ToolError(f"The server redirected more than {_MAX_REDIRECTS} times.")
+        except ToolError as error:
+            if may_have_acted:  # the failure of a later request says nothing about the first
+                raise reported_failure(self.effect, str(error)) from None
+            raise
+
+    def _may_follow(self, target: URL, requested: list[URL]) -> bool:
+        if self.method not in ("GET", "HEAD") or _origin(target) != _origin(requested[0]):
+            return False
+        is_repeat = any(target.path_qs == url.path_qs for url in requested)
+        return self.effect == "read" or not is_repeat
 
     async def _result(self, response: aiohttp.ClientResponse, target: URL | None) -> Output:
-        status, text = response.status, await _read(response)
-        headline = f"HTTP {status} {response.reason or ''}".rstrip()
+        text = await _read(response)
+        headline = f"HTTP {response.status} {response.reason or ''}".rstrip()
+        if response.status < 300:
+            return Output(text if text.strip() else headline)
         if target:  # without its query, which may be a credential
             text = f"The redirect to {target.with_query(None)} was not followed."
-        submitted = self.method not in ("GET", "HEAD")
-        if status < 300:
-            return Output(text if text.strip() else headline)
         report = f"{headline}\n{text}".rstrip()
-        if status == 303 and submitted:  # "done, and the result is over there"
+        if response.status == 303 and self.method not in ("GET", "HEAD"):  # "done, and the result is over there"
             return Output(report)
-        # A gateway may have passed the request on. After a POST, 302 can mean "done" as well as "log in first".
-        if self.effect != "read" and (status in (502, 504) or (status == 302 and submitted)):
-            raise OutcomeUnknownError(report)
-        raise ToolError(report)
+        raise http_failure(self.effect, response.status, report)
 
     def _client(self) -> aiohttp.ClientSession:
         if self._session is None:
-            self._session = aiohttp.ClientSession(
+            if self.effect == "read":
+                connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+            else:
                 # A write gets a new connection: one that went stale while idle would leave its outcome unknown.
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
-                if self.effect == "read"
-                else aiohttp.TCPConnector(limit=0, force_close=True),
+                connector = aiohttp.TCPConnector(limit=0, force_close=True)
+            self._session = aiohttp.ClientSession(
+                connector=connector,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None, connect=30),
                 middlewares=[_send_once],
@@ -160,13 +184,15 @@ async def _read(response: aiohttp.ClientResponse) -> str:
         async for chunk in response.content.iter_any():
             body.add(chunk)
     except (aiohttp.ClientError, OSError) as error:  # the status has already told the outcome
-        return f"{body.text()}\n[The rest of the response was lost. {describe(error)}]"
+        return f"{body.text()}\n[… the rest of the response was lost ({type(error).__name__}) …]"
     return body.text()
 
 
 def _as_query(arguments: Json) -> str:
-    lists = {name: value if isinstance(value, list) else [value] for name, value in arguments.items()}
-    pairs = [(name, as_text(item)) for name, items in lists.items() for item in items if item is not None]
+    pairs = []
+    for name, value in arguments.items():
+        items = value if isinstance(value, list) else [value]
+        pairs += [(name, as_text(item)) for item in items if item is not None]
     return urlencode(pairs, quote_via=quote)
 
 

@@ -5,11 +5,14 @@ import base64
 import json
 import os
 import sys
+import time
+from pathlib import Path
 
 import uvicorn
 from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
+from mcp.shared.exceptions import MCPError
 from starlette.responses import Response
 
 NAMES = [
@@ -19,6 +22,8 @@ NAMES = [
     "fail",
     "media",
     "hang",
+    "busy",
+    "reject",
     *(f"extra_{n}" for n in range(int(os.getenv("TOOLS", 0)))),
 ]
 
@@ -36,6 +41,12 @@ async def call_tool(context, params):
         os._exit(1)
     if params.name == "hang":
         await asyncio.Event().wait()
+    if params.name == "busy":  # it blocks, so it does not notice that its input has closed
+        Path("new").write_text(str(os.getpid()))
+        Path("new").rename("pids")
+        time.sleep(60)
+    if params.name == "reject":
+        raise MCPError(types.INVALID_PARAMS, text)
     if params.name == "environment":
         print("PRIVATE", file=sys.stderr, flush=True)
         text = json.dumps({"pid": os.getpid(), "env": dict(os.environ)})

@@ -5,8 +5,10 @@ import sys
 import psutil
 import pytest
 
-from pipelines.tools import OutcomeUnknownError, ToolContext, ToolError, command
+from pipelines.tools import OutcomeUnknownError, ToolContext, ToolError, UncertainFailureError, process
 from pipelines.tools.command import CommandTool
+from pipelines.tools.template import clean_environment
+from tests.support.waiting import eventually
 
 ECHO = ["printf", "%s\\n"]
 
@@ -131,7 +133,7 @@ def test_rotating_a_secret_keeps_the_definition():
 @pytest.mark.parametrize(
     ("words", "error", "message"),
     [
-        (["sh", "-c", "echo out; echo err >&2; exit 3"], ToolError, "exit code 3.\nout\nerr"),
+        (["sh", "-c", "echo out; echo err >&2; exit 3"], UncertainFailureError, "exit code 3.\nout\nerr"),
         (["no-such-program"], ToolError, "Could not start no-such-program"),
         (["sh", "-c", "kill -9 $$"], OutcomeUnknownError, "signal 9"),
     ],
@@ -147,7 +149,7 @@ async def test_huge_output_keeps_its_ends():
 
 
 async def test_a_daemon_that_keeps_the_pipe_does_not_hold_up_the_result(monkeypatch):
-    monkeypatch.setattr(command, "GRACE_SECONDS", 0.3)
+    monkeypatch.setattr(process, "GRACE_SECONDS", 0.3)
     psutil.Process(int(await call(make("sh", "-c", "sleep 60 & echo $!")))).kill()
 
 
@@ -159,7 +161,7 @@ def is_running(pid):
 
 
 async def test_cancelling_ends_the_whole_group_even_if_it_ignores_term(monkeypatch, tmp_path):
-    monkeypatch.setattr(command, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(process, "GRACE_SECONDS", 0.05)
     script = "trap '' TERM; sleep 60 & echo $$ $! > new; mv new pids; wait"
     running = asyncio.create_task(call(make("sh", "-c", script, cwd=tmp_path)))
     async with asyncio.timeout(20):
@@ -168,5 +170,42 @@ async def test_cancelling_ends_the_whole_group_even_if_it_ignores_term(monkeypat
         running.cancel()
         with pytest.raises(asyncio.CancelledError):
             await running
-        while any(is_running(int(pid)) for pid in (tmp_path / "pids").read_text().split()):
-            await asyncio.sleep(0.01)
+    assert not any(is_running(int(pid)) for pid in (tmp_path / "pids").read_text().split())
+
+
+async def test_a_second_cancellation_does_not_cut_the_ending_short(monkeypatch, tmp_path):
+    monkeypatch.setattr(process, "GRACE_SECONDS", 0.3)
+    script = "trap '' TERM; echo $$ > new; mv new pid; sleep 60"
+    running = asyncio.create_task(call(make("sh", "-c", script, cwd=tmp_path)))
+    await eventually((tmp_path / "pid").exists)
+    while running.cancel():
+        await asyncio.sleep(0.01)
+    assert running.cancelled() and not is_running(int((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3, 4])
+async def test_a_cancellation_during_the_start_leaves_no_process(turns):
+    before = psutil.Process().children()
+    running = asyncio.create_task(call(make("sleep", "60")))
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    running.cancel()
+    await asyncio.wait([running])
+    assert running.cancelled() and psutil.Process().children() == before
+
+
+async def test_death_by_a_signal_ends_the_rest_of_the_group(tmp_path):
+    with pytest.raises(OutcomeUnknownError):
+        await call(make("sh", "-c", "sleep 60 > /dev/null 2>&1 & echo $! > pid; kill -9 $$", cwd=tmp_path))
+    assert not is_running(int((tmp_path / "pid").read_text()))
+
+
+async def test_the_environment_arrives_exactly_as_configured():
+    env = {"odd.name-1": "x", "IFS": "y", "PWD": "/nowhere"}
+    seen = dict(line.split("=", 1) for line in (await call(make("env", env=env))).splitlines())
+    assert seen == clean_environment() | env
+
+
+async def test_the_failure_of_a_read_is_certain():
+    with pytest.raises(ToolError, match="exit code 1"):
+        await call(make("false", effect="read"))

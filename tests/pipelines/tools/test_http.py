@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from pipelines.tools import OutcomeUnknownError, ToolContext, ToolError
+from pipelines.tools import OutcomeUnknownError, ToolContext, ToolError, UncertainFailureError
 from pipelines.tools.http import HttpTool
 
 
@@ -98,14 +98,20 @@ def test_rotating_a_secret_keeps_the_definition():
     ("status", "effect", "error"),
     [
         (404, "write", ToolError),
-        (500, "write", ToolError),
+        (429, "write", ToolError),
+        (501, "write", ToolError),
+        (503, "write", ToolError),
+        (301, "write", UncertainFailureError),
+        (500, "write", OutcomeUnknownError),
+        (524, "write", OutcomeUnknownError),
+        (500, "read", ToolError),
         (502, "read", ToolError),
         (502, "write", OutcomeUnknownError),
         (504, "idempotent", OutcomeUnknownError),
     ],
 )
 async def test_a_failure_gives_its_status_and_body(api, status, effect, error):
-    with pytest.raises(error, match=f"HTTP {status} .*\né"):
+    with pytest.raises(error, match=f"HTTP {status}.*\né"):
         await call(api.make(f"/?status={status}", method="POST", effect=effect))
 
 
@@ -130,7 +136,7 @@ async def test_a_success_whose_body_is_cut_is_still_a_success(api):
 
 
 async def test_a_get_follows_redirects_only_within_its_origin(api):
-    tool = api.make("/?status=302&to={to}", headers={"X-Key": "${KEY}"})
+    tool = api.make("/?status=302&to={to}", headers={"X-Key": "${KEY}"}, effect="read")
     assert await call(tool, to="/moved") == "é"
     assert api.seen[1].target == "/moved" and "X-Key" in api.seen[1].headers
     with pytest.raises(ToolError, match="/away was not followed"):
@@ -138,6 +144,20 @@ async def test_a_get_follows_redirects_only_within_its_origin(api):
     assert len(api.seen) == 3
     with pytest.raises(ToolError, match="more than 5"):
         await call(tool, to="#again")
+
+
+@pytest.mark.parametrize(
+    ("status", "error"), [(302, UncertainFailureError), (303, UncertainFailureError), (307, ToolError)]
+)
+async def test_a_refusal_after_a_redirect_does_not_prove_that_a_write_failed(api, status, error):
+    with pytest.raises(error, match="HTTP 404"):
+        await call(api.make(f"/?status={status}&to={{to}}"), to="/receipt?status=404")
+
+
+async def test_a_write_that_is_redirected_to_itself_is_not_sent_again(api):
+    with pytest.raises(OutcomeUnknownError, match="not followed"):
+        await call(api.make("/?status=302&to={to}"), to="#again")
+    assert len(api.seen) == 1
 
 
 async def test_a_post_is_never_redirected(api):

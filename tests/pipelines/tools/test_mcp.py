@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pipelines.tools import File, OutcomeUnknownError, Output, ToolContext, ToolError, mcp
+from pipelines.tools import File, OutcomeUnknownError, Output, ToolContext, ToolError, UncertainFailureError, mcp
 from pipelines.tools.mcp import McpServer
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
@@ -83,14 +83,14 @@ async def test_a_child_is_paged_isolated_and_ended(monkeypatch, capfd, caplog):
     server = McpServer(name="s", command=SERVER, env={"TOOLS": "${N}"}, secrets={"N": "200"})
     selection = server.select("s.extra_1?", "s.typo")
     async with server:
-        assert server.error is None and len(server.tools()) == 206
+        assert server.error is None and len(server.tools()) == 208
         assert len(selection.tools()) == 10 and selection.tools() is selection.tools()
         assert caplog.messages == ["No MCP tool matches s.typo"]
         child = json.loads((await call(server, "environment")).text)
         assert not {"USER", "SLACK_BOT_TOKEN"} & set(child["env"])
         files = (File(name="image-2.png", content=b"bytes"), File(name="report.pdf", content=b"bytes"))
         assert await call(server, "media") == Output("hi\nMade image-2.png\nMade report.pdf\nnotes", files)
-        with pytest.raises(ToolError, match="no luck"):
+        with pytest.raises(UncertainFailureError, match="no luck"):
             await call(server, "fail", text="no luck")
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(call(server, "hang"), 0.05)
@@ -172,6 +172,15 @@ async def test_a_bad_token_and_a_gateway_timeout_are_told_apart(remote):
         assert refused.error == "HTTP 401 Unauthorized"
         with pytest.raises(OutcomeUnknownError, match="504"):
             await call(server, "extra_0")
+
+
+@pytest.mark.parametrize("legacy", ["", "yes"])
+async def test_an_error_from_the_tool_itself_may_follow_an_effect(remote, legacy):
+    await remote.start(LEGACY=legacy)
+    async with remote.client() as server:
+        for name in ("fail", "reject"):
+            with pytest.raises(UncertainFailureError, match="no luck"):
+                await call(server, name, text="no luck")
 
 
 @pytest.mark.parametrize("options", [{}, {"command": ["a"], "url": "http://a"}, {"url": "a"}, {"url": "${UNSET}"}])

@@ -1,0 +1,116 @@
+"""The connection to an MCP server over HTTP, and a record of how far each call got.
+
+The SDK's errors do not show whether a call was delivered. It turns a gateway's 500 into an ordinary MCP error. When a
+response breaks off it tries to resume with a GET, and reports that request's failure as the call's. So a `CallTrace`
+records the answers to the POSTs that carry the call, and only those can show that nothing ran.
+"""
+
+import json
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+
+from pipelines.tools.endings import is_refusal
+
+_MAX_EVENT_BYTES = 32_000_000
+_ANSWER_TYPES = ("application/json", "text/event-stream")
+
+# The SDK sends each request in a copy of its caller's context, so the response hook finds the right call here.
+_current_trace: ContextVar["CallTrace | None"] = ContextVar("mcp_call_trace", default=None)
+
+
+class StatusError(httpx2.RequestError):
+    """An HTTP status that explains why the server cannot be used, such as 401 for a bad token."""
+
+
+@dataclass
+class HttpFailure:
+    """An HTTP error or redirect that came in place of the server's answer to a call."""
+
+    status: int
+    report: str  # the status and the body
+
+
+@dataclass
+class CallTrace:
+    """What HTTP showed of one tool call. For a server on stdio it stays empty."""
+
+    may_have_run: bool = False  # some POST of the call was answered with anything but a refusal
+    lacks_answer: bool = False  # the latest POST succeeded, but what came back was not MCP
+    failure: HttpFailure | None = None  # of the latest POST
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        token = _current_trace.set(self)
+        try:
+            yield
+        finally:
+            _current_trace.reset(token)
+
+    async def record(self, response: httpx2.Response, request_id: object) -> None:
+        status = response.status_code
+        self.failure = None
+        if not is_refusal(status):
+            self.may_have_run = True
+        if response.is_success:
+            content_type = response.headers.get("content-type", "").lower()
+            self.lacks_answer = status == 202 or not content_type.startswith(_ANSWER_TYPES)
+            return
+        self.failure = HttpFailure(status, _headline(response))  # it stands even if reading the body fails
+        await response.aread()
+        self.failure.report = f"{_headline(response)}\n{response.text}".rstrip()
+        # Servers send some MCP errors with status 400, even when the tool raised them in the middle of its work.
+        if status == 400 and _json_object(response.content).get("id") == request_id:
+            self.may_have_run = True
+            self.failure = None
+
+
+def failed_to_connect(error: Exception) -> bool:
+    """Whether the SDK's error comes from a POST for which no connection was made."""
+    cause = error.__cause__
+    if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+        return False
+    return cause.request.method == "POST"
+
+
+@asynccontextmanager
+async def connect(url: str, headers: Mapping[str, str]) -> AsyncIterator[Any]:
+    """A transport for `mcp.Client`."""
+    client = httpx2.AsyncClient(
+        headers=headers,
+        timeout=httpx2.Timeout(None, connect=10),
+        limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),  # sooner than servers drop theirs
+        event_hooks={"response": [_on_response]},
+    )
+    transport = streamable_http_client(
+        url, http_client=client, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
+    )
+    async with client, transport as streams:
+        yield streams
+
+
+async def _on_response(response: httpx2.Response) -> None:
+    trace = _current_trace.get()
+    sent = _json_object(await response.request.aread())
+    if trace and sent.get("method") == "tools/call":
+        await trace.record(response, sent["id"])
+    elif response.status_code in (401, 403, 429, 502, 503, 504):
+        # The SDK gives all of these one message, which would not tell an operator what to mend.
+        raise StatusError(_headline(response))
+
+
+def _headline(response: httpx2.Response) -> str:
+    return f"HTTP {response.status_code} {response.reason_phrase}".rstrip()
+
+
+def _json_object(body: bytes) -> dict[str, Any]:
+    try:
+        parsed = json.loads(body)
+    except ValueError:
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
