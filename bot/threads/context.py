@@ -115,7 +115,7 @@ class Reader:
             content = await self._slack.download(url, files.MAX_BYTES)
         except ValueError:  # an app that shares a file kept elsewhere may give any address
             raise files.UnreadableError("its address is not valid") from None
-        blocks = await asyncio.to_thread(files.read, file.get("name") or "file", file.get("mimetype") or "", content)
+        blocks = await files.read_in_turn(file.get("name") or "file", file.get("mimetype") or "", content)
         size = sum(len(block.get("text") or block["source"]["data"]) for block in blocks)
         if size > self._bytes:
             raise files.UnreadableError("the files shared with it already fill a request")

@@ -1,6 +1,10 @@
+import asyncio
 import base64
 import io
 import random
+import subprocess
+import sys
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +13,8 @@ from PIL import ExifTags, Image
 from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
-from bot.threads.files import UnreadableError, read
+from bot.threads import images
+from bot.threads.files import UnreadableError, read, read_in_turn
 
 
 def saved(image, kind="png", **options):
@@ -113,6 +118,59 @@ def test_a_photo_is_turned_upright():
 def test_a_decompression_bomb_is_refused():
     with pytest.raises(UnreadableError, match="pixels"):
         seen(saved(Image.new("1", (8000, 8000))))
+
+
+def test_an_image_whose_decoder_needs_too_much_memory_is_refused():
+    with pytest.raises(UnreadableError, match="this kind of WEBP"):
+        seen(saved(Image.new("RGB", (5000, 5000)), "webp", lossless=True, method=0))
+
+
+def test_shrinking_keeps_every_strip_and_a_palettes_transparency():
+    image = Image.new("P", (3000, 3000), 1)
+    image.putpalette([0, 0, 0, 255, 0, 0])
+    image.paste(0, (0, 0, 1500, 3000))
+    shrunk = seen(saved(image, transparency=0))
+    assert shrunk.crop((0, 0, 990, 2000)).getchannel("A").getcolors() == [(990 * 2000, 0)]
+    assert shrunk.crop((1010, 0, 2000, 2000)).getcolors() == [(990 * 2000, (255, 0, 0, 255))]
+
+
+READ_THREE = """
+import asyncio, sys
+from pathlib import Path
+from bot.threads.files import read_in_turn
+
+async def main():
+    content = sys.stdin.buffer.read()
+    damaged = content[:-1000]
+    reading = [read_in_turn("a.png", "image/png", each) for each in (content, damaged, content, content)]
+    results = await asyncio.gather(*reading, return_exceptions=True)
+    assert [isinstance(result, list) for result in results] == [True, False, True, True]
+
+asyncio.run(main())
+print(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_large_images_at_once_take_the_memory_of_one():
+    content = saved(Image.new("RGBA", (7000, 7000), "lavender"))
+    child = subprocess.run([sys.executable, "-c", READ_THREE], input=content, capture_output=True, check=True)
+    peak_kb = int(child.stdout)
+    assert peak_kb < 400_000
+
+
+async def test_waiting_images_hold_up_neither_the_default_pool_nor_other_files(monkeypatch):
+    go_on = threading.Event()
+    monkeypatch.setattr(images, "fit", lambda content: go_on.wait() and ("png", content))
+    waiting = asyncio.gather(*(read_in_turn("a.png", "image/png", b"\x89PNG") for _ in range(40)))
+    try:
+        await asyncio.sleep(0)
+        async with asyncio.timeout(20):
+            assert await read_in_turn("a.txt", "text/plain", b"words")
+            assert await read_in_turn("a.pdf", "application/pdf", pdf())
+    finally:
+        go_on.set()
+        await waiting
 
 
 @pytest.mark.parametrize("content", [saved(Image.linear_gradient("L"))[:200], b"not a picture"], ids=["cut", "text"])
