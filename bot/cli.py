@@ -10,6 +10,11 @@ from cyclopts import App, Parameter, validators
 
 from bot.errors import SetupError
 
+_EXIT_SETUP_ERROR = 2
+# Shells report these two codes for a process that was ended by SIGINT or by SIGPIPE.
+_EXIT_INTERRUPTED = 130
+_EXIT_BROKEN_PIPE = 141
+
 
 def _version() -> str:
     from importlib.metadata import version
@@ -54,7 +59,7 @@ def sandbox(
     """Try the bot behind a local Slack in the browser."""
     from bot.sandbox.launch import main
 
-    main(config, real_writes, port, not no_open)
+    main(config, real_writes, port, open_browser=not no_open)
 
 
 @app.command
@@ -76,8 +81,9 @@ def init(
     """
     from bot.commands.init import main
 
-    answers = {"askers": askers, "owner": owner, "channel": channel, "alert-bot": alert_bot}
-    main(template, {flag: answer for flag, answer in answers.items() if answer}, url, not no_open)
+    flags = {"askers": askers, "owner": owner, "channel": channel, "alert-bot": alert_bot}
+    answers = {flag: value for flag, value in flags.items() if value}
+    main(template, answers, url, open_browser=not no_open)
 
 
 @app.command
@@ -193,18 +199,29 @@ def resume(*, config: ConfigFile = None) -> None:
 
 
 def main() -> None:
+    """Run the command line, and turn the failures that need no traceback into exit codes."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal's encoding may lack what people wrote
+        sys.stdout.reconfigure(errors="backslashreplace")  # The terminal's encoding may lack what people wrote.
     try:
-        try:
-            app()
-        finally:
-            sys.stdout.flush()
+        _run_and_flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain as it exits
-        sys.exit(141)  # as after SIGPIPE
+        _discard_output()
+        sys.exit(_EXIT_BROKEN_PIPE)
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(_EXIT_INTERRUPTED)
     except SetupError as error:
         print(error, file=sys.stderr)
-        sys.exit(2)
+        sys.exit(_EXIT_SETUP_ERROR)
+
+
+def _run_and_flush() -> None:
+    try:
+        app()
+    finally:
+        sys.stdout.flush()  # A closed pipe must be noticed now, while `main` can still handle it.
+
+
+def _discard_output() -> None:
+    """Python flushes standard output again as it exits, and would print an error about the closed pipe."""
+    devnull = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(devnull, sys.stdout.fileno())

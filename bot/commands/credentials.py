@@ -1,88 +1,104 @@
-"""Asking Slack and Anthropic whether a credential works. Each check says what it found, or raises `SetupError`."""
+"""Asking Slack and Anthropic whether a credential works, for `init` and `doctor`.
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+Each check returns words that follow its subject's name, such as "works", or raises `SetupError`. The checks of
+Anthropic may also raise `NotCheckedError`.
+"""
 
-import httpx2
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING
 
-from bot.commands.findings import NOT_CHECKED
+import aiohttp
+
+from bot.commands.findings import NotCheckedError
 from bot.commands.manifest import SCOPES
 from bot.config.settings import Settings
+from bot.delivery import tokens
+from bot.delivery.slack import Slack
 from bot.errors import SetupError
 
 if TYPE_CHECKING:
-    from anthropic.resources import Models
+    from anthropic import Anthropic
 
-_TIMEOUT = 15
+_ANTHROPIC_TIMEOUT_SECONDS = 15
+
+
+@asynccontextmanager
+async def slack_client(settings: Settings) -> AsyncIterator[Slack]:
+    async with aiohttp.ClientSession() as session:
+        yield Slack(session, settings.slack_bot_token, settings.slack_api_url)
 
 
 def check_bot_token(settings: Settings) -> str:
-    answer, granted = _ask_slack(settings, "auth.test", "SLACK_BOT_TOKEN", settings.slack_bot_token)
-    if granted and (missing := set(SCOPES) - set(granted.replace(",", " ").split())):
+    """The token must also have every scope in the manifest."""
+
+    async def ask_slack() -> tokens.BotToken:
+        async with slack_client(settings) as slack:
+            return await tokens.check_bot_token(slack)
+
+    Settings(slack_bot_token=settings.slack_bot_token).require_token_kinds()
+    token = asyncio.run(ask_slack())
+    missing = sorted(set(SCOPES) - token.scopes)
+    if token.scopes and missing:
         raise SetupError(
-            f"SLACK_BOT_TOKEN lacks {', '.join(sorted(missing))}: "
+            f"SLACK_BOT_TOKEN lacks {', '.join(missing)}: "
             "paste the output of `touchline manifest` into the app's App Manifest page and reinstall it."
         )
-    return f"works, as @{answer.get('user')} in {answer.get('team')}"
+    return f"works, as @{token.user_name} in {token.team_name}"
 
 
 def check_app_token(settings: Settings) -> str:
-    _ask_slack(settings, "apps.connections.open", "SLACK_APP_TOKEN", settings.slack_app_token)
+    async def ask_slack() -> None:
+        async with slack_client(settings) as slack:
+            await tokens.check_app_token(slack, settings.slack_app_token)
+
+    Settings(slack_app_token=settings.slack_app_token).require_token_kinds()
+    asyncio.run(ask_slack())
     return "works"
 
 
-def _ask_slack(settings: Settings, method: str, variable: str, token: str) -> tuple[dict[str, Any], str]:
-    """Slack's answer, and the token's scopes."""
-    settings.require_token_kinds()
-    try:
-        headers = {"Authorization": f"Bearer {token}"}
-        response = httpx2.post(settings.slack_api_url + method, headers=headers, timeout=_TIMEOUT)
-        answer = response.raise_for_status().json()
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError):
-        raise SetupError(f"Slack gave no answer about {variable}: check the network and SLACK_API_URL.") from None
-    if not answer.get("ok"):
-        fix = f"give it {answer['needed']}" if answer.get("needed") else "copy it again from the app's page"
-        raise SetupError(f"Slack refused {variable} ({answer.get('error')}): {fix}.")
-    return answer, response.headers.get("x-oauth-scopes", "")
-
-
 def check_anthropic_key(settings: Settings) -> str:
-    """Lists the models, which costs nothing."""
-
-    def ask(models: "Models") -> str:
-        models.with_raw_response.list(limit=1)
-        return "works"
-
-    return _ask_anthropic(settings, "listing the models", ask)
+    """The key is tried by listing the models, which costs nothing."""
+    with _anthropic_client(settings, action="listing the models") as client:
+        client.models.with_raw_response.list(limit=1)
+    return "works"
 
 
 def check_model(settings: Settings, model: str) -> str:
     import anthropic
 
-    def ask(models: "Models") -> str:
+    with _anthropic_client(settings, action="asking for the model") as client:
         try:
-            lifecycle = models.retrieve(model).lifecycle
+            lifecycle = client.models.retrieve(model).lifecycle
         except anthropic.NotFoundError as error:
-            if "not_found_error" not in str(error.body):  # a gateway's answer, and not Anthropic's
+            is_from_anthropic = "not_found_error" in str(error.body)  # A gateway's own 404 says nothing of the model.
+            if not is_from_anthropic:
                 raise
             raise SetupError(f"Anthropic offers this key no model {model}: mend the agent's `model`.") from None
-        if lifecycle == "retired":
-            raise SetupError(f"{model} is retired: give the agent a current `model`.")
-        return "is available, but deprecated" if lifecycle == "deprecated" else "is available"
+    if lifecycle == "retired":
+        raise SetupError(f"{model} is retired: give the agent a current `model`.")
+    if lifecycle == "deprecated":
+        return "is available, but deprecated"
+    return "is available"
 
-    return _ask_anthropic(settings, "asking for the model", ask)
 
+@contextmanager
+def _anthropic_client(settings: Settings, action: str) -> Iterator["Anthropic"]:
+    """A client whose failures are turned into messages for the operator."""
+    import anthropic  # It is slow to load, and `doctor --offline` does not need it.
 
-def _ask_anthropic(settings: Settings, doing: str, ask: Callable[["Models"], str]) -> str:
-    import anthropic
-
-    key, url = settings.anthropic_api_key, settings.anthropic_base_url or "https://api.anthropic.com"
     try:
-        with anthropic.Anthropic(api_key=key, base_url=url, max_retries=0, timeout=_TIMEOUT) as client:
-            return ask(client.models)
+        with anthropic.Anthropic(
+            api_key=settings.anthropic_api_key,
+            base_url=settings.anthropic_base_url or "https://api.anthropic.com",
+            max_retries=0,
+            timeout=_ANTHROPIC_TIMEOUT_SECONDS,
+        ) as client:
+            yield client
     except anthropic.APIConnectionError:
         raise SetupError("Anthropic gave no answer about the key: check the network and ANTHROPIC_BASE_URL.") from None
     except (anthropic.AuthenticationError, anthropic.PermissionDeniedError):
         raise SetupError("Anthropic refused ANTHROPIC_API_KEY: copy it again from the Claude Console.") from None
-    except anthropic.APIStatusError as error:  # a gateway may serve messages and nothing else
-        return f"{NOT_CHECKED}, since {doing} gave HTTP {error.status_code}"
+    except anthropic.APIStatusError as error:  # A gateway may serve messages and nothing else.
+        raise NotCheckedError(f"{action} gave HTTP {error.status_code}") from None

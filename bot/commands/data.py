@@ -20,7 +20,7 @@ from pipelines.log import UnknownFormatError
 from pipelines.tools import describe
 
 T = TypeVar("T")
-_AT_ONCE = 32
+_THREADS_AT_ONCE = 32
 
 
 class UnreadableError(SetupError):
@@ -28,42 +28,50 @@ class UnreadableError(SetupError):
 
 
 def with_database(config_path: Path | None, work: Callable[[Database], Awaitable[T]]) -> T:
-    """Only the config's folder matters here, so that a broken config never stands in the way of `pause` or `stop`."""
+    """Connect to Redis, run `work`, and return its result.
+
+    The config is not parsed, and only its folder is used, so that a broken config cannot block `pause` or `stop`.
+    """
     if config_path and not config_path.is_file():
         raise SetupError(f"There is no file {config_path}: give --config the file that `touchline serve` was given.")
-    settings = load_settings(config_path.parent.resolve() if config_path else Path.cwd())
-    structlog.configure(logger_factory=structlog.WriteLoggerFactory(sys.stderr))
+    folder = config_path.parent.resolve() if config_path else Path.cwd()
+    settings = load_settings(folder)
+    structlog.configure(logger_factory=structlog.WriteLoggerFactory(sys.stderr))  # Standard output may be piped.
 
-    async def connected() -> T:
+    async def connect_and_work() -> T:
         async with redis_url(settings, create=False) as url, connect(url) as database:
             return await work(database)
 
     try:
-        return asyncio.run(connected())
-    except BrokenPipeError:  # of our output; the client reports its own as a ConnectionError
-        raise
+        return asyncio.run(connect_and_work())
+    except BrokenPipeError:
+        raise  # Our output was closed, as by `| head`. The Redis client raises ConnectionError for its own pipe.
     except OUTAGE as error:
         raise SetupError(f"The command did not finish ({describe(error)}): check Redis, and run it again.") from None
 
 
 def zone_of(config_path: Path | None) -> ZoneInfo:
-    return ZoneInfo(load_config(config_path)[0].timezone)
+    config, _ = load_config(config_path)
+    return ZoneInfo(config.timezone)
 
 
 async def for_each(threads: Sequence[ThreadId], read: Callable[[ThreadId], Awaitable[T]]) -> AsyncIterator[T]:
-    """Results in order, with a few threads being read at any time."""
-    for start in range(0, len(threads), _AT_ONCE):
-        for result in await asyncio.gather(*map(read, threads[start : start + _AT_ONCE])):
+    """Read the threads in concurrent batches, and yield the results in order."""
+    for start in range(0, len(threads), _THREADS_AT_ONCE):
+        batch = threads[start : start + _THREADS_AT_ONCE]
+        results = await asyncio.gather(*(read(thread) for thread in batch))
+        for result in results:
             yield result
 
 
 @contextmanager
 def reading(thread: ThreadId) -> Iterator[None]:
+    """Turn any failure to read this thread's log into `UnreadableError`, unless it is an outage of Redis."""
     try:
         yield
     except OUTAGE:
         raise
     except UnknownFormatError as error:
         raise UnreadableError(f"The log of {thread} cannot be read, since {error}: use a newer release.") from error
-    except Exception as error:  # a damaged log can break the fold in any way
+    except Exception as error:  # A damaged log can break the fold in any way.
         raise UnreadableError(f"The log of {thread} is damaged ({type(error).__name__}).") from error

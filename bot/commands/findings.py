@@ -1,23 +1,37 @@
-"""What `doctor` has to say about one thing."""
+"""The results of `doctor`'s checks."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from bot.errors import SetupError
 
-NOT_CHECKED = "was not checked"
+Level = Literal["ok", "note", "FAULT"]
 
 
 class Finding(NamedTuple):
-    level: Literal["ok", "note", "FAULT"]
+    """One line of `doctor`'s report. The text of a fault says what is wrong, and then how to fix it."""
+
+    level: Level
     subject: str
-    text: str  # of a fault: what is wrong, then how to mend it
+    text: str
+
+
+class NotCheckedError(Exception):
+    """A check could tell neither that its subject works nor that it is broken."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"was not checked, since {reason}")
 
 
 def attempt(subject: str, check: Callable[[], str]) -> Finding:
-    """`check` says what it found, or raises `SetupError`."""
+    """Run a check that returns what it found, or raises `SetupError` or `NotCheckedError`."""
     try:
-        found = check()
+        return Finding("ok", subject, check())
+    except NotCheckedError as error:
+        return Finding("note", subject, str(error))
     except SetupError as error:
         return Finding("FAULT", subject, str(error))
-    return Finding("note" if found.startswith(NOT_CHECKED) else "ok", subject, found)
+
+
+def count_faults(findings: list[Finding]) -> int:
+    return sum(finding.level == "FAULT" for finding in findings)

@@ -1,4 +1,4 @@
-"""The Slack app's manifest."""
+"""`touchline manifest`: the settings of the Slack app, in the form that Slack creates an app from."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from bot.config.load import load_config
 from bot.config.schema import Config
 from bot.errors import SetupError
 
+# The scopes never depend on the config, so that editing it needs no reinstall.
 SCOPES = (
     "app_mentions:read",
     "assistant:write",
@@ -43,15 +44,16 @@ EVENTS = (
     "reaction_added",
     "tokens_revoked",
 )
-_DESCRIPTION = "A team of Claude agents. Ask in a thread, approve with a button, cancel with a reaction."
-_LONGEST_DESCRIPTION = 140
+_DEFAULT_DESCRIPTION = "A team of Claude agents. Ask in a thread, approve with a button, cancel with a reaction."
+_MAX_DESCRIPTION_LENGTH = 140
+_PUBLIC_URL = re.compile(r"https://[^\s/?#]+[^\s?#]*")  # a host and perhaps a path, but no query or fragment
 
 
 def manifest(config: Config, url: str | None = None) -> dict[str, Any]:
-    """For Socket Mode, or for HTTP at `url`. Scopes never depend on the config, so editing it needs no reinstall."""
+    """The manifest for Socket Mode, or for HTTP if the bot has a public `url`."""
     entry = config.goalkeepers.get(config.entry) or config.teams.get(config.entry) or config.agents[config.entry]
-    description = (entry.description or _DESCRIPTION)[:_LONGEST_DESCRIPTION]
-    delivery = {"request_url": _request_url(url)} if url else {}
+    description = (entry.description or _DEFAULT_DESCRIPTION)[:_MAX_DESCRIPTION_LENGTH]
+    http_settings = {"request_url": _request_url(url)} if url else {}
     return {
         "display_information": {"name": "Touchline", "description": description},
         "features": {
@@ -65,8 +67,8 @@ def manifest(config: Config, url: str | None = None) -> dict[str, Any]:
         },
         "oauth_config": {"scopes": {"bot": list(SCOPES)}},
         "settings": {
-            "event_subscriptions": {**delivery, "bot_events": list(EVENTS)},
-            "interactivity": {"is_enabled": True, **delivery},
+            "event_subscriptions": {**http_settings, "bot_events": list(EVENTS)},
+            "interactivity": {"is_enabled": True, **http_settings},
             "socket_mode_enabled": not url,
             "token_rotation_enabled": False,
         },
@@ -74,15 +76,15 @@ def manifest(config: Config, url: str | None = None) -> dict[str, Any]:
 
 
 def _request_url(url: str) -> str:
-    if not re.fullmatch(r"https://[^\s/?#]+[^\s?#]*", url):
+    if not _PUBLIC_URL.fullmatch(url):
         raise SetupError(f'--url is "{url}": give the public address of the bot, such as https://bot.example.com.')
     return url.rstrip("/").removesuffix("/slack/events") + "/slack/events"
 
 
 def create_app_link(app: dict[str, Any]) -> str:
     """Slack's page for a new app, with this manifest filled in."""
-    filled = quote(json.dumps(app, separators=(",", ":")), safe="")
-    return f"https://api.slack.com/apps?new_app=1&manifest_json={filled}"
+    compact = json.dumps(app, separators=(",", ":"))
+    return f"https://api.slack.com/apps?new_app=1&manifest_json={quote(compact, safe='')}"
 
 
 def main(config_path: Path | None, url: str | None) -> None:

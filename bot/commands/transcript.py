@@ -1,6 +1,7 @@
 """A thread's log, told in order for a person to read."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from bot.commands.output import as_json, line, moment
@@ -10,86 +11,117 @@ from bot.views.text import visible
 from pipelines import events as e
 from pipelines.records import Reply
 
-Step = tuple[str, str]  # what happened, and the text that goes beneath it
+
+class _Step(NamedTuple):
+    headline: str
+    detail: str = ""  # printed beneath the headline
 
 
 def transcript(events: Iterable[e.Event], state: ThreadState, zone: ZoneInfo) -> Iterator[str]:
-    """It folds the events into `state` as it goes. Text is set behind a bar, so it cannot pass for a step."""
+    """The lines of the transcript. Each event is folded into `state` on the way."""
     for event in events:
+        # An event may start its reply or remove it from the state, so the reply is looked up both before and after.
         reply = state.replies.get(event.reply_id)
         state.apply(event)
         reply = reply or state.replies.get(event.reply_id)
-        for what, text in _of_reply(event, reply, state) if reply else _of_thread(event, state):
-            yield f"{moment(event.at, zone)}  {line(what)}"
-            yield from (f"    | {visible(part.expandtabs())}" for part in text.splitlines())
-        if reply and isinstance(event, e.ToolStartEvent):
-            yield f"    | {as_json(event.tool_call.input)}"
-        if reply and isinstance(event, e.RequireUserConfirmEvent | e.RequireExternalExecutionEvent):
-            yield from (f"    | {as_json(call.input)}" for call in event.tool_calls)
+
+        steps = _reply_steps(event, reply, state) if reply else _thread_steps(event, state)
+        for step in steps:
+            yield f"{moment(event.at, zone)}  {line(step.headline)}"
+            for detail in step.detail.splitlines():
+                yield _quoted(visible(detail.expandtabs()))
+        if reply:
+            for call in _calls_to_show(event):
+                yield _quoted(as_json(call.input))
 
 
 def words_of(msg: e.Msg) -> str:
+    """A message's text, with a placeholder such as "(image)" for each block that has none."""
     if isinstance(msg.content, str):
         return msg.content
     return "\n".join(block.get("text", f"({block['type']})") for block in msg.content)
 
 
-def _of_thread(event: e.Event, state: ThreadState) -> Iterator[Step]:
+def _quoted(text: str) -> str:
+    """What people, models and tools wrote goes behind a bar, so that it cannot pass for a step."""
+    return f"    | {text}"
+
+
+def _calls_to_show(event: e.Event) -> list[e.ToolCall]:
+    """The calls whose arguments are printed beneath this event."""
+    match event:
+        case e.ToolStartEvent():
+            return [event.tool_call]
+        case e.RequireUserConfirmEvent() | e.RequireExternalExecutionEvent():
+            return list(event.tool_calls)
+    return []
+
+
+def _thread_steps(event: e.Event, state: ThreadState) -> Iterator[_Step]:
     match event:
         case e.MessageEvent():
-            yield f"{event.msg.name} {'asks' if event.msg.role == 'request' else 'says'}", words_of(event.msg)
+            verb = "asks" if event.msg.role == "request" else "says"
+            yield _Step(f"{event.msg.name} {verb}", words_of(event.msg))
         case t.Voted():
-            yield f"{event.user} votes for {_subject(state, event.card)}", ""
+            yield _Step(f"{event.user} votes for {_card_subject(state, event.card)}")
         case t.Settled():
             by = f" by {', '.join(event.by)}" if event.by else ""
-            yield f"{_subject(state, event.card)}: {event.decision}{by}", event.note
+            yield _Step(f"{_card_subject(state, event.card)}: {event.decision}{by}", event.note)
         case e.UserInterruptEvent():
-            yield f"the run is stopped {event.reason or f'by {event.by}'}", ""
+            cause = event.reason or f"by {event.by}"
+            yield _Step(f"the run is stopped {cause}")
         case e.LateResultEvent():
-            yield f"{event.name} ends late: {event.status}", event.content
+            yield _Step(f"{event.name} ends late: {event.status}", event.content)
         case t.Noticed():
-            yield "the thread is told", event.text
+            yield _Step("the thread is told", event.text)
 
 
-def _of_reply(event: e.Event, reply: Reply, state: ThreadState) -> Iterator[Step]:
+def _reply_steps(event: e.Event, reply: Reply, state: ThreadState) -> Iterator[_Step]:
     who = reply.name
     match event:
         case e.ReplyStartEvent() if not reply.parent:
-            yield f"run {reply.id} begins", ""
+            yield _Step(f"run {reply.id} begins")
         case e.ReplyStartEvent() if reply.assignment:
-            yield f"{reply.assignment.reply.name} assigns {who}", reply.prompt
+            yield _Step(f"{reply.assignment.reply.name} assigns {who}", reply.prompt)
         case e.ModelReplyEvent():
-            used = [block["name"] for block in event.content if block["type"] == "server_tool_use"]
-            yield from ((f"{who} uses {tool}", "") for tool in used)
-            if text := "".join(block["text"] for block in event.content if block["type"] == "text"):
-                yield f"{who} says", text
+            for block in event.content:
+                if block["type"] == "server_tool_use":
+                    yield _Step(f"{who} uses {block['name']}")
+            text = "".join(block["text"] for block in event.content if block["type"] == "text")
+            if text:
+                yield _Step(f"{who} says", text)
         case e.RequireUserConfirmEvent():
-            yield f"{who} needs approval for {', '.join(call.name for call in event.tool_calls)}", ""
+            yield _Step(f"{who} needs approval for {_names(event.tool_calls)}")
         case e.RequireExternalExecutionEvent():
-            yield f"{who} waits for an answer to {', '.join(call.name for call in event.tool_calls)}", ""
+            yield _Step(f"{who} waits for an answer to {_names(event.tool_calls)}")
         case e.ToolStartEvent():
-            yield f"{who} starts {event.tool_call.name}", ""
+            yield _Step(f"{who} starts {event.tool_call.name}")
         case e.ToolResultEvent():
             name = next(call.name for call in reversed(reply.calls) if call.id == event.call_id)
-            yield f"{name} ends: {event.status}", event.content
+            yield _Step(f"{name} ends: {event.status}", event.content)
         case e.RequireOutcomeEvent():
-            yield f"the outcome of {event.tool_call.name} is unknown", event.reason
+            yield _Step(f"the outcome of {event.tool_call.name} is unknown", event.reason)
         case e.RequireContinueEvent():
-            yield "the run reaches its limit", event.reason
+            yield _Step("the run reaches its limit", event.reason)
         case e.RetryEvent():
-            yield f"{who} tries the model again", event.reason
+            yield _Step(f"{who} tries the model again", event.reason)
         case e.SummaryEvent():
-            yield f"{who} summarises the thread so far", event.text
+            yield _Step(f"{who} summarises the thread so far", event.text)
         case e.VerdictEvent():
-            yield f"{who}, round {event.round}: {event.verdict}", ""
+            yield _Step(f"{who}, round {event.round}: {event.verdict}")
         case e.ReplyEndEvent() if not reply.parent and state.run:
-            yield f"run {reply.id} ends: {event.ending}, ${state.run.cost:.4f}", event.reason
+            yield _Step(f"run {reply.id} ends: {event.ending}, ${state.run.cost:.4f}", event.reason)
         case e.ReplyEndEvent() if not reply.succeeded:
-            yield f"{who} ends: {event.ending}", event.reason
+            yield _Step(f"{who} ends: {event.ending}", event.reason)
         case _:
-            yield from _of_thread(event, state)
+            yield from _thread_steps(event, state)
 
 
-def _subject(state: ThreadState, card: str) -> str:
+def _names(calls: Iterable[e.ToolCall]) -> str:
+    return ", ".join(call.name for call in calls)
+
+
+def _card_subject(state: ThreadState, card: str) -> str:
+    """The only card without a call is the one that offers `Continue`."""
     call = state.run_cards[card].call
     return call.name if call else "going past the limit"

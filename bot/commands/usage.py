@@ -1,4 +1,4 @@
-"""`touchline usage`, `pause` and `resume`: the commands of the ledger."""
+"""`touchline usage`, `pause` and `resume`: the commands that read or change the ledger."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -7,20 +7,37 @@ from bot.commands.output import Format, Row, print_rows
 from bot.database import Database
 from bot.threads import ledger
 
-_COUNTS = {"model_calls": "calls", "input_tokens": "input", "output_tokens": "output"}
+_Amounts = dict[str, float]  # by the ledger's measure: calls, input, output or cost
 
 
 async def usage(database: Database, by: str, format: Format) -> None:
-    sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    """Print one row for each month, day, channel, user or agent."""
+    groups: dict[str, _Amounts] = defaultdict(lambda: defaultdict(float))
     for total in await ledger.read_totals(database):
-        sums[total.day[:7] if by == "month" else getattr(total, by)][total.measure] += total.amount
+        groups[_group_of(total, by)][total.measure] += total.amount
+
+    names = sorted(groups)
+    if by not in ("month", "day"):
+        names.sort(key=lambda name: groups[name]["cost"], reverse=True)
 
     async def rows() -> AsyncIterator[Row]:
-        for key in sorted(sums, key=lambda key: (0 if by in ("month", "day") else -sums[key]["cost"], key)):
-            counts = {column: round(sums[key][measure]) for column, measure in _COUNTS.items()}
-            yield {by: key, **counts, "usd": round(sums[key]["cost"], 6)}
+        for name in names:
+            amounts = groups[name]
+            yield {
+                by: name,
+                "model_calls": round(amounts["calls"]),
+                "input_tokens": round(amounts["input"]),
+                "output_tokens": round(amounts["output"]),
+                "usd": round(amounts["cost"], 6),
+            }
 
-    await print_rows(rows(), [by, *_COUNTS, "usd"], format)
+    await print_rows(rows(), [by, "model_calls", "input_tokens", "output_tokens", "usd"], format)
+
+
+def _group_of(total: ledger.Total, by: str) -> str:
+    month = total.day[: len("YYYY-MM")]
+    groups = {"month": month, "day": total.day, "channel": total.channel, "user": total.user, "agent": total.agent}
+    return groups[by]
 
 
 async def pause(database: Database) -> None:

@@ -9,17 +9,21 @@ from unittest.mock import patch
 from urllib.parse import parse_qs
 
 import pytest
+import structlog
 
 from bot.commands import init
+from bot.commands.credentials import slack_client
 from bot.commands.manifest import SCOPES
 from bot.config.load import load_config
 from bot.config.names import channels_named, people_named
 from bot.config.settings import parse_settings, read_env_file
+from bot.delivery.tokens import check_tokens
 from bot.errors import SetupError
 from pipelines.tools import OutcomeUnknownError, ToolContext, ToolError
 
 CREDENTIALS = {"SLACK_BOT_TOKEN": "xoxb-good", "SLACK_APP_TOKEN": "xapp-good", "ANTHROPIC_API_KEY": "sk-good"}
 ENV = Path(".env")
+BOT = {"user": "touchline", "team": "Acme", "user_id": "U1", "team_id": "T1", "bot_id": "B1", "url": "https://x.test"}
 
 
 class Services(BaseHTTPRequestHandler):
@@ -28,13 +32,14 @@ class Services(BaseHTTPRequestHandler):
     def do_POST(self):
         token = self.headers["Authorization"]
         form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
-        status, body = 200, {"ok": "good" in token, "error": "invalid_auth", "user": "touchline", "team": "Acme"}
+        status, body = 200, {"ok": "good" in token, "error": "invalid_auth", **BOT}
         if token.endswith("down"):
-            status = 503
+            status, body = 503, {"ok": False, "error": "service_unavailable"}
         elif self.path.startswith("/v1/"):
             status, body = 200 if "good" in token else 401, form | {"key": self.headers["Idempotency-Key"]}
         self.send_response(status)
         self.send_header("x-oauth-scopes", ",".join(SCOPES[1:] if token.endswith("old") else SCOPES))
+        self.send_header("Content-Type", "application/json")
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
@@ -54,6 +59,13 @@ def services(tmp_path, monkeypatch):
         with patch.dict(os.environ, CREDENTIALS | {"SLACK_API_URL": url, "ANTHROPIC_BASE_URL": url}, clear=True):
             yield url
         server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def restore_logging():
+    before = structlog.get_config()
+    yield
+    structlog.configure(**before)
 
 
 def run(template=None, url=None, **answers):
@@ -100,6 +112,7 @@ def test_a_person_is_asked_again_until_each_answer_holds(monkeypatch, capsys):
     shown = capsys.readouterr().out
     for expected in ("not a user or group", "manifest_json=", "not a bot token", "invalid_auth", "Anthropic refused"):
         assert expected in shown
+    assert "error=" not in shown  # The Slack client's log line would repeat the refusal.
 
 
 @pytest.mark.parametrize(
@@ -110,6 +123,7 @@ def test_a_person_is_asked_again_until_each_answer_holds(monkeypatch, capsys):
         ({}, {"askers": "@a", "owner": "@b"}, "no use for --owner"),
         ({"SLACK_BOT_TOKEN": "xoxb-bad"}, {"askers": "@a"}, r"Slack refused SLACK_BOT_TOKEN \(invalid_auth\)"),
         ({"SLACK_BOT_TOKEN": "xoxb-good-old"}, {"askers": "@a"}, f"lacks {SCOPES[0]}"),
+        ({"SLACK_APP_TOKEN": "xapp-bad"}, {"askers": "@a"}, r"APP_TOKEN \(invalid_auth\).*connections:write"),
         ({"SLACK_APP_TOKEN": "xapp-down"}, {"askers": "@a"}, "no answer about SLACK_APP_TOKEN"),
         ({"ANTHROPIC_API_KEY": ""}, {"askers": "@a"}, "ANTHROPIC_API_KEY is not set"),
     ],
@@ -119,6 +133,14 @@ def test_a_failure_writes_nothing(variables, answers, message):
     with pytest.raises(SetupError, match=message):
         run(**answers)
     assert not list(Path().iterdir())
+
+
+async def test_serving_is_stopped_by_a_refused_app_token_but_not_by_an_outage():
+    async with slack_client(parse_settings(os.environ, Path())) as slack:
+        await check_tokens(slack, "xapp-down")
+        assert slack.me.user == "U1"
+        with pytest.raises(SetupError, match="Slack refused SLACK_APP_TOKEN"):
+            await check_tokens(slack, "xapp-bad")
 
 
 def test_a_url_takes_the_signing_secret_in_place_of_an_app_token():
