@@ -55,6 +55,11 @@ class Courier:
     async def connect(self, request: web.Request) -> web.WebSocketResponse:
         socket = web.WebSocketResponse(timeout=0.1)
         await socket.prepare(request)
+        await self._serve(socket, request)
+        return socket
+
+    async def _serve(self, socket: web.WebSocketResponse, request: web.Request) -> None:
+        """Read acknowledgements from a socket until it closes."""
         self.sockets.append(socket)
         try:
             await socket.send_json({"type": "hello", "num_connections": len(self.sockets)})
@@ -64,7 +69,6 @@ class Courier:
                     waiting.set_result(ack.get("payload") or {})
         finally:
             self.sockets.remove(socket)
-        return socket
 
     async def close(self) -> None:
         for task in self._tasks:

@@ -122,12 +122,12 @@ class RedisServer(Process):
 class Replica(Process):
     """One `touchline serve`. While it is up, it is among the `request_urls`, as behind a load balancer."""
 
-    def __init__(self, folder, env, request_urls):
+    def __init__(self, folder, env, request_urls, python=sys.executable):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self._request_urls = request_urls
         env = env | {"TOUCHLINE_PORT": str(port)}
-        super().__init__([sys.executable, "-m", "bot", "serve"], folder / f"replica-{port}.log", cwd=folder, env=env)
+        super().__init__([python, "-m", "bot", "serve"], folder / f"replica-{port}.log", cwd=folder, env=env)
 
     async def get(self, path):
         """The status and text at `path`. The status is None if nothing answers."""

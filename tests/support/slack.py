@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from aiohttp import web
@@ -77,30 +77,39 @@ class Fault:
 
 @dataclass
 class Delivery:
+    """One attempt to deliver an event or an interaction."""
+
     payload: dict
     attempt: int
     acknowledged: bool
+    ended: float = field(default_factory=time.time)
 
 
 class RiggedCourier(Courier):
+    """Records each delivery, and can lose events and break sockets."""
+
     retry_delays = (0, 1, 5)
 
     def __init__(self):
         super().__init__()
         self.deliveries = []
         self.skip = lambda event: False  # events for which this is true are lost, with no retry
+        self.retries = True  # an event that is sent while this is false is not sent again
+        self.silent_sockets = set()
         self._in_flight = set()
-        self._transports = {}
+        self._transports = {}  # by socket
 
     async def send(self, payload, attempt=0):
-        if "event" in payload and self.skip(payload["event"]):
+        is_event = "event" in payload
+        if is_event and self.skip(payload["event"]):
             return {}
+        is_last_attempt = is_event and not self.retries
         done = asyncio.Event()
         self._in_flight.add(done)
         try:
             answer = await super().send(payload, attempt)
             self.deliveries.append(Delivery(payload, attempt, answer is not None))
-            return answer
+            return {} if is_last_attempt else answer
         finally:
             self._in_flight.remove(done)
             done.set()
@@ -111,27 +120,33 @@ class RiggedCourier(Courier):
         for done in list(self._in_flight):
             await done.wait()
 
-    async def connect(self, request):
-        transport = request.transport  # the request forgets it when the connection closes
-        self._transports[transport] = request.protocol
-        try:
-            return await super().connect(request)
-        finally:
-            del self._transports[transport]
-
-    def silence_sockets(self):
-        """Leave the open sockets open, but pass nothing more in either direction, as a dead route does."""
-        for transport in self._transports:
-            transport.set_protocol(_Deaf(self._transports[transport]))
-            transport.write = lambda data: None
+    def silence_sockets(self, sockets=None):
+        """Leave the sockets open, but pass nothing more in either direction, as a dead route does. By default, all."""
+        for socket in set(sockets or self.sockets) - self.silent_sockets:
+            transport = self._transports[socket]
+            transport.set_protocol(_Deaf(transport.get_protocol()))
+            self.silent_sockets.add(socket)
 
     def drop_sockets(self):
-        for transport in self._transports:
+        for transport in self._transports.values():
             transport.abort()
 
     async def refresh_sockets(self):
-        for socket in list(self.sockets):
+        for socket in set(self.sockets) - self.silent_sockets:
             await socket.send_json({"type": "disconnect", "reason": "refresh_requested"})
+
+    async def _serve(self, socket, request):
+        self._transports[socket] = request.transport  # the request forgets it when the connection closes
+        try:
+            await super()._serve(socket, request)
+        finally:
+            del self._transports[socket]
+            self.silent_sockets.discard(socket)
+
+    async def _push(self, socket, payload, attempt):
+        if socket in self.silent_sockets:
+            await asyncio.Event().wait()  # the caller's timeout ends this
+        return await super()._push(socket, payload, attempt)
 
 
 class _Deaf(asyncio.Protocol):

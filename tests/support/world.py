@@ -14,6 +14,7 @@ What a person does returns once the server has acknowledged it, or has failed to
 import asyncio
 import os
 import shutil
+import sys
 from pathlib import Path
 from textwrap import dedent
 
@@ -34,6 +35,7 @@ class World:
         self.workspace = self.slack.workspace
         self.replicas = []
         self.socket_mode = False
+        self.python = sys.executable  # another environment's Python runs the release that is installed there
         self.env = {}  # added to the server's environment; None removes a variable
 
     async def __aenter__(self):
@@ -72,7 +74,8 @@ class World:
         await asyncio.gather(*(self.add_replica() for _ in range(replicas)))
 
     async def add_replica(self):
-        replica = Replica(self.folder, self.environment(), [] if self.socket_mode else self.slack.courier.urls)
+        request_urls = [] if self.socket_mode else self.slack.courier.urls
+        replica = Replica(self.folder, self.environment(), request_urls, self.python)
         self.replicas.append(replica)
         await replica.start()
         return replica

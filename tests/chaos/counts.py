@@ -1,0 +1,233 @@
+"""Judges a chaos run's history. Each breach of the promise is a violation, unless it is one of the cases in `APART`."""
+
+import re
+from collections import Counter
+from itertools import combinations
+
+from tests.chaos.history import Period
+from tests.support.screen import text_of
+
+# A stop needs this many seconds to take effect, because the server must first notice that it may have missed one.
+STOP_DELAY = 2
+STOP_DELAY_ON_SILENT_SOCKET = 5.5
+WAKING = 1  # seconds after a freeze in which a call that the replica was about to make reaches the tool
+
+REPEATED = "repeated writes"
+UNAPPROVED = "unapproved writes"
+AFTER_STOP = "writes that began after a stop"
+OVERLAPPING = "writes that ran beside themselves"
+LOST = "lost messages and clicks"
+DOUBLED = "doubled posts"
+UNFINISHED = "unfinished threads"
+VIOLATIONS = (REPEATED, UNAPPROVED, AFTER_STOP, OVERLAPPING, LOST, DOUBLED, UNFINISHED)
+
+AFTER_STOP_ON_WAKING = "writes after a stop, made on waking by a replica that froze before the stop could reach it"
+OVERLAPPING_UNSEEN = "writes run again beside a frozen replica that had lost its connection to Redis"
+REPLAYED = "auto writes repeated for a request of which neither the backup nor Slack's posts held a trace"
+DOUBLED_BY_RESTORE = "posts made again because a restore lost the first"
+LOST_BY_RESTORE = "requests given up in a thread that lost an input to a restore"
+LOST_BY_SLACK = "requests given up because Slack never delivered them"
+APART = (AFTER_STOP_ON_WAKING, OVERLAPPING_UNSEEN, REPLAYED, DOUBLED_BY_RESTORE, LOST_BY_RESTORE, LOST_BY_SLACK)
+
+_WITH_EVIDENCE = (*VIOLATIONS, AFTER_STOP_ON_WAKING, OVERLAPPING_UNSEEN, REPLAYED)
+# Each of these should appear once in a thread: an answer, a member's report, and the approval card of a call.
+_SAID_ONCE = re.compile(r"(?:Answer|Report) job-\d+-\d+\.|asks to run.*\nservice: job-\d+-\d+-[ab]")
+
+
+def has_ended(request, thread):
+    """Whether the thread shows the request's verified answer, or that it was stopped as the person asked."""
+    later = "\n".join(text_of(post) for post in thread.posts if float(post["ts"]) > float(request.message["ts"]))
+    is_answered = f"Answer {request.name}." in later and "Verified" in later
+    return is_answered or (bool(request.stops) and "*Stopped*" in later)
+
+
+class Counts:
+    """The figures of one run, with the evidence for each violation."""
+
+    def __init__(self, history):
+        self._history = history
+        self.figures = Counter(history.figures)
+        self.found = Counter({UNAPPROVED: len(history.stray_writes)})
+        self.evidence = [f"No model asked for the write of {service}" for service in history.stray_writes]
+        self.stop_delays = []  # from a stop to each write that began after it, other than those counted apart
+        self.figures.update(f"faults: {fault.kind}" for fault in history.faults)
+        for job in history.jobs:
+            self._count_work(job)
+            findings = Counter(self._judge(job))
+            self.found.update(findings)
+            if findings.keys() & _WITH_EVIDENCE:
+                self.evidence.append(_describe(job, findings, history))
+
+    @property
+    def violations(self):
+        return {name: self.found[name] for name in VIOLATIONS if self.found[name]}
+
+    def table(self):
+        lines = ["What happened"]
+        lines += [f"{number:>7} {name}" for name, number in sorted(self.figures.items())]
+        lines += [
+            f"{max(self.stop_delays, default=0):>7.2f} seconds at most from a stop to a write that began after it"
+        ]
+        lines += ["Counted apart"]
+        lines += [f"{self.found[name]:>7} {name}" for name in APART]
+        lines += ["Violations"]
+        lines += [f"{self.found[name]:>7} {name}" for name in VIOLATIONS]
+        return "\n".join(lines)
+
+    def _count_work(self, job):
+        stops = [request.stops[0] for request in job.requests if request.stops]
+        self.figures["threads"] += 1
+        self.figures["requests"] += len(job.requests)
+        self.figures["posts"] += len(job.thread.posts)
+        self.figures["outcome cards"] += job.thread.text.count("Outcome unknown")
+        self.figures["stops"] += len(stops)
+        self.figures["stops during a fault"] += sum(self._is_in_fault(stop.sent) for stop in stops)
+        self.figures["stops never acknowledged"] += sum(not stop.is_acknowledged for stop in stops)
+        for call in job.calls:
+            self.figures["writes"] += len(call.writes)
+            self.figures[f"writes: {call.tool}"] += len(call.writes)
+            self.figures["clicks on Run again"] += sum(click.what == "Run again" for click in call.clicks)
+
+    def _is_in_fault(self, moment):
+        return any(fault.includes(moment) for fault in self._history.faults)
+
+    def _judge(self, job):
+        """Yield a name from `VIOLATIONS` or `APART` for each finding."""
+        for request in job.requests:
+            if request.given_up:
+                yield request.given_up
+            elif request.input.is_acknowledged and not has_ended(request, job.thread):
+                yield LOST
+            for call in request.calls:
+                yield from self._judge_permissions(job, request, call)
+                yield from self._judge_stops(request, call)
+                yield from self._judge_overlaps(call)
+        yield from self._judge_clicks(job)
+        yield from self._judge_posts(job)
+        if not job.finished:
+            yield UNFINISHED
+
+    # Writes
+
+    def _judge_permissions(self, job, request, call):
+        """The first write needs an approval or `auto`. Each later one needs a permission since the write before it."""
+        writes = sorted(call.writes, key=lambda write: write.began)
+        for number, write in enumerate(writes):
+            permissions = [click for click in call.permissions if click.sent < write.began]
+            allowed = len(permissions) + (1 if call.is_auto else 0)
+            if not allowed or write.version != "latest":
+                yield UNAPPROVED
+            if number == 0:
+                continue
+            previous = writes[number - 1]
+            if any(click.sent > previous.began for click in permissions):
+                continue
+            # A replica that froze just before its call uses an older permission, after `Run again` gave a new one.
+            was_held_up = self._freeze_just_before(write) or self._freeze_just_before(previous)
+            if was_held_up and number < allowed:
+                continue
+            yield REPLAYED if call.is_auto and self._left_no_trace(job, request, previous, write) else REPEATED
+
+    def _left_no_trace(self, job, request, first, second):
+        """Whether a restore between two writes went back to before the run, which had posted nothing by then."""
+        for restore in self._history.faults_of("restore"):
+            is_between = first.began < restore.ended and restore.began < second.began
+            run = Period(began=float(request.message["ts"]), ended=restore.ended)
+            has_posted = any(run.includes(float(post["ts"])) for post in job.thread.posts)
+            if is_between and restore.backup_taken < request.reached_claude and not has_posted:
+                return True
+        return False
+
+    def _judge_stops(self, request, call):
+        if not request.stops:
+            return
+        stopped = request.stops[0].sent
+        is_silent = any(silence.includes(stopped) for silence in self._history.faults_of("socket-silence"))
+        deadline = stopped + (STOP_DELAY_ON_SILENT_SOCKET if is_silent else STOP_DELAY)
+        for write in call.writes:
+            freeze = self._freeze_just_before(write)
+            if write.began > deadline and freeze and freeze.began < deadline:
+                yield AFTER_STOP_ON_WAKING
+            elif write.began > stopped:
+                self.stop_delays.append(write.began - stopped)
+                if write.began > deadline:
+                    yield AFTER_STOP
+
+    def _judge_overlaps(self, call):
+        for first, second in combinations(call.writes, 2):
+            if first.overlaps(second):
+                is_unseen = self._was_taken_for_dead(first, call) or self._was_taken_for_dead(second, call)
+                yield OVERLAPPING_UNSEEN if is_unseen else OVERLAPPING
+
+    def _was_taken_for_dead(self, write, call):
+        """Whether `Run again` was chosen during a freeze of the write's replica, in which Redis had restarted."""
+        outages = self._history.faults_of("redis-restart", "restore")
+        for freeze in self._freezes_of(write):
+            if write.began > freeze.ended + WAKING:
+                continue
+            for click in call.clicks:
+                if click.what == "Run again" and freeze.includes(click.sent):
+                    until_click = Period(began=freeze.began, ended=click.sent)
+                    if any(outage.overlaps(until_click) for outage in outages):
+                        return True
+        return False
+
+    def _freeze_just_before(self, write):
+        """The freeze from which the write's replica had just woken when the write began, if there is one."""
+        return next((freeze for freeze in self._freezes_of(write) if 0 <= write.began - freeze.ended < WAKING), None)
+
+    def _freezes_of(self, write):
+        return [freeze for freeze in self._history.faults_of("freeze") if freeze.pid == write.pid]
+
+    # Slack
+
+    def _judge_clicks(self, job):
+        for click in job.unanswered_clicks:
+            is_undone = self._history.is_lost_in_restore(click) or self._history.is_forgotten_post(click.post_ts)
+            if click.is_acknowledged and not is_undone:
+                yield LOST
+
+    def _judge_posts(self, job):
+        remembered = [post for post in job.thread.posts if not self._history.is_forgotten_post(post["ts"])]
+        doubles = _count_doubles(remembered)
+        yield from [DOUBLED] * doubles
+        yield from [DOUBLED_BY_RESTORE] * (_count_doubles(job.thread.posts) - doubles)
+
+
+def _count_doubles(posts):
+    """A double shows in the words, or in the labels by which the server knows its posts."""
+    words = [found for post in posts for found in _SAID_ONCE.findall(text_of(post))]
+    labels = [label for post in posts for label in _labels(post)]
+    return max(len(words) - len(set(words)), len(labels) - len(set(labels)))
+
+
+def _labels(post):
+    labels = post.get("metadata", {}).get("event_payload", {}).get("labels", "")
+    return [label.rpartition("/")[0] for label in labels.split()]
+
+
+def _describe(job, findings, history):
+    """All that happened in a job, and the faults around it, in seconds since its first message."""
+    start = float(job.thread.ts)
+    events = [(float(post["ts"]), f"post: {text_of(post)!r}") for post in job.thread.posts]
+    for request in job.requests:
+        for given in (request.input, *request.stops):
+            events.append((given.sent, f"person: {given.what}, acknowledged at {given.acknowledged - start:.2f}"))
+    for call in job.calls:
+        for click in call.clicks:
+            acknowledged = f"acknowledged at {click.acknowledged - start:.2f}"
+            events.append((click.sent, f"click: {click.what} for {call.service}, {acknowledged}"))
+        for write in call.writes:
+            ending = f"{'completed' if write.completed else 'cut short'} at {write.ended - start:.2f}"
+            events.append((write.began, f"WRITE: {call.tool} {call.service} on replica {write.pid}, {ending}"))
+    last_moment = max(moment for moment, _ in events)
+    for fault in history.faults:
+        if fault.overlaps(Period(began=start, ended=last_moment)):
+            text = f"fault: {fault.kind} until {fault.ended - start:.2f}"
+            if fault.pid:
+                text += f", of replica {fault.pid}"
+            if fault.backup_taken:
+                text += f", from a backup taken at {fault.backup_taken - start:.2f}"
+            events.append((fault.began, text))
+    heading = f"--- {job.name} {job.thread.channel}:{job.thread.ts} {dict(findings)}"
+    return "\n".join([heading, *(f"{moment - start:>7.2f} {text}" for moment, text in sorted(events))])

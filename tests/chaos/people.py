@@ -1,0 +1,249 @@
+"""The person in each thread, who asks, decides on cards, sometimes says stop, and waits for the end.
+
+A person gives up waiting only with a reason: Slack lost the request's event, or a restore lost one of the thread's
+inputs. They then ask again or say stop. In any other thread that falls silent they wait on, and it is unfinished.
+"""
+
+import asyncio
+import math
+import re
+import time
+
+from bot.sandbox.workspace import ALICE, BOB, Refusal
+from tests.chaos.agents import TOOLS
+from tests.chaos.counts import LOST_BY_RESTORE, LOST_BY_SLACK, has_ended
+from tests.chaos.faults import LONGEST_OUTAGE, OLDEST_BACKUP
+from tests.chaos.history import Call, Click, Input, Job, Request
+from tests.support.screen import MENTION, Thread
+
+SILENCE = 20  # seconds without news, after which a person takes the thread for stuck
+
+
+class Acknowledgements:
+    """Notes on each message and reaction when the server first acknowledged its event."""
+
+    def __init__(self, deliveries):
+        self._deliveries = deliveries
+        self._read = 0
+        self._awaited = {}
+
+    def expect_message(self, message, given):
+        self._awaited["message", message["ts"]] = given
+
+    def expect_reaction(self, message, given):
+        self._awaited["reaction", message["ts"]] = given
+
+    def update(self):
+        for delivery in self._deliveries[self._read :]:
+            event = delivery.payload.get("event", {})
+            if not delivery.acknowledged or event.get("user") != ALICE:
+                continue
+            key = ("reaction", event["item"]["ts"]) if "item" in event else ("message", event["ts"])
+            if given := self._awaited.pop(key, None):
+                given.acknowledged = delivery.ended
+        self._read = len(self._deliveries)
+
+
+class Person:
+    """Sees one job through."""
+
+    def __init__(self, world, history, acknowledgements, name, channel, dice):
+        self._slack = world.slack
+        self._history = history
+        self._acknowledgements = acknowledgements
+        self._channel = channel
+        self._dice = dice
+        self._job = Job(name)
+        self._clicks = {}  # the decision on each card that still shows its buttons
+        self._last_text = ""
+        self._last_news = time.time()
+
+    async def work(self):
+        self._history.jobs.append(self._job)
+        has_follow_up = self._dice.random() < 0.25
+        request = await self._see_through(self._ask(writes=self._dice.choice([1, 2])))
+        if has_follow_up and not request.given_up:
+            await self._see_through(self._ask(writes=self._dice.choice([0, 0, 1])))
+        await self._stay_for_restores()
+        self._job.finished = True
+
+    async def _see_through(self, request):
+        """Return the last request that was made, which is another one if the person had to ask again."""
+        await self._wait_for_end(request, self._plan_stop(request))
+        has_asked_after_restore = False
+        while request.given_up:
+            # A message does not settle an outcome card, so only a stop frees a thread whose card has lost its buttons.
+            if request.stops or has_asked_after_restore:
+                await self._stop_for_good(request)
+                break
+            has_asked_after_restore = request.given_up == LOST_BY_RESTORE
+            request = self._ask(writes=len(request.calls))
+            await self._wait_for_end(request)
+        return request
+
+    async def _wait_for_end(self, request, wants_to_stop=lambda: False):
+        while True:
+            await self._look()
+            if has_ended(request, self._job.thread):
+                if self._is_settled():
+                    return
+            elif not request.stops and wants_to_stop():
+                self._stop(request, self._dice.choice(["stop", f"{MENTION} stop", "x", "octagonal_sign"]))
+            if self._is_silent() and (reason := self._reason_to_give_up(request)):
+                request.given_up = reason
+                return
+
+    async def _stop_for_good(self, request):
+        while True:
+            stop = self._stop(request, f"{MENTION} stop")
+            while not self._is_silent():
+                await self._look()
+            if stop.is_acknowledged and not self._history.is_lost_in_restore(stop):
+                return
+
+    async def _stay_for_restores(self):
+        """A restore can bring a finished run back to life, and its cards then need someone to answer them."""
+        finished = time.time()
+        await asyncio.sleep(OLDEST_BACKUP + LONGEST_OUTAGE)
+        if self._history.is_forgotten(finished):
+            self._last_news = time.time()
+            while not self._is_silent():
+                await self._look()
+
+    # Messages and reactions
+
+    def _ask(self, writes):
+        job = self._job
+        name = f"{job.name}-{len(job.requests) + 1}"
+        calls = [self._plan_call(f"{name}-{letter}") for letter in "ab"[:writes]]
+        message, given = self._say(f"{MENTION} Please do {name}")
+        request = Request(name, calls, in_one_reply=self._dice.random() < 0.6, message=message, input=given)
+        job.requests.append(request)
+        self._history.requests[name] = request
+        self._history.calls |= {call.service: call for call in calls}
+        return request
+
+    def _plan_call(self, service):
+        tool = self._dice.choice(TOOLS)
+        is_wanted = self._dice.random() < 0.85
+        # A long write is still running when another replica takes its thread over.
+        is_long = self._dice.random() < 0.3
+        seconds = self._dice.uniform(5, 12) if is_long else self._dice.uniform(0, 2)
+        return Call(service, tool, is_auto=tool.endswith("_auto"), is_wanted=is_wanted, seconds=round(seconds, 1))
+
+    def _plan_stop(self, request):
+        """A function that says whether it is time to stop. The first moment that suits may be the one in a fault."""
+        moment = self._dice.choices(["never", "any time", "in a write", "in a fault"], weights=[65, 10, 10, 15])[0]
+        some_time = time.time() + self._dice.uniform(0, 4)
+
+        def is_time():
+            is_writing = any(call.running for call in request.calls)
+            is_in_fault = any(fault.ended == math.inf for fault in self._history.faults)
+            return {
+                "never": False,
+                "any time": time.time() > some_time,
+                "in a write": is_writing,
+                "in a fault": is_writing and is_in_fault,
+            }[moment]
+
+        return is_time
+
+    def _stop(self, request, how):
+        """`how` is the text to type, or the name of a reaction."""
+        if how.endswith("stop"):
+            _, stop = self._say(how)
+        else:
+            self._slack.workspace.react(ALICE, self._channel, request.message["ts"], how)
+            stop = Input(what=f":{how}:")
+            self._acknowledgements.expect_reaction(request.message, stop)
+        request.stops.append(stop)
+        return stop
+
+    def _say(self, text):
+        thread = self._job.thread
+        message = self._slack.people.say(ALICE, self._channel, text, thread.ts if thread else None)
+        self._job.thread = thread or Thread(self._slack, message)
+        given = Input(what=text)
+        self._acknowledgements.expect_message(message, given)
+        self._last_news = time.time()
+        return message, given
+
+    # Waiting
+
+    async def _look(self):
+        """Wait a moment, read the thread and decide on its cards."""
+        await asyncio.sleep(self._dice.uniform(0.2, 0.8))
+        self._acknowledgements.update()
+        text = self._job.thread.text
+        if text != self._last_text or any(call.running for call in self._job.calls):
+            self._last_text = text
+            self._last_news = time.time()
+        cards = {_identity(card): card for card in self._job.thread.cards}
+        self._clicks = {identity: click for identity, click in self._clicks.items() if identity in cards}
+        self._job.unanswered_clicks = list(self._clicks.values())
+        for card in cards.values():
+            await self._decide(card)
+
+    def _is_silent(self):
+        return time.time() > self._last_news + SILENCE
+
+    def _is_settled(self):
+        """Whether no card is open and no post is streaming. The server cannot finish a post that a restore lost."""
+        thread, streams = self._job.thread, self._slack.workspace.streams
+        with_buttons = [card.source["ts"] for card in thread.cards]
+        streaming = [post["ts"] for post in thread.posts if streams.get((thread.channel, post["ts"])) == "open"]
+        return all(self._history.is_forgotten_post(ts) for ts in with_buttons + streaming)
+
+    def _reason_to_give_up(self, request):
+        if not request.input.is_acknowledged and request.reached_claude == math.inf:
+            return LOST_BY_SLACK
+        if any(self._history.is_lost_in_restore(given) for given in self._job.inputs):
+            return LOST_BY_RESTORE
+        return ""
+
+    # Cards
+
+    async def _decide(self, card):
+        """Click until Slack shows no error. An acknowledged click is made again only if a restore has lost it.
+
+        Cards are answered after a stop too, as by a colleague who has not seen it.
+        """
+        call = self._history.calls[re.search(r"job-\d+-\d+-[ab]", card.text)[0]]
+        click = self._clicks.get(_identity(card))
+        if not click or (click.is_acknowledged and self._history.is_lost_in_restore(click)):
+            label = self._choose_approval(call) if "Approve" in card.controls else self._choose_outcome(call, card)
+            if not label:
+                return
+            click = self._clicks[_identity(card)] = Click(what=label, post_ts=card.source["ts"])
+            call.clicks.append(click)
+        if click.is_acknowledged:
+            return
+        try:
+            if click.what == "Deny":
+                await card.click("Approve", BOB)  # Bob may not approve, so this must change nothing
+            times = self._dice.choice([1, 1, 3])
+            await asyncio.gather(*(card.click(click.what) for _ in range(times)))
+            click.acknowledged = time.time()
+        except Refusal:
+            self._history.figures["clicks made again"] += 1
+
+    def _choose_approval(self, call):
+        if call.running:  # a restore has brought the card back, and nobody approves what they can see running
+            return None
+        return "Approve" if call.is_wanted else "Deny"
+
+    def _choose_outcome(self, call, card):
+        """The true answer, or None to wait. The person trusts a `Run again` button to mean that the attempt is over."""
+        if any(write.completed for write in call.writes):
+            return "It happened"
+        if any(self._history.is_forgotten(write.began) for write in call.running):
+            return None  # the server cannot know of this write, so the person has to see how it ends
+        if "Run again" in card.controls:
+            return "Run again" if self._dice.random() < 0.8 else "Skip"
+        return "Skip" if self._dice.random() < 0.02 else None
+
+
+def _identity(card):
+    """A card is decided anew when its buttons change, as when `Run again` appears."""
+    _, stop_button, _ = card.controls["Stop run"]
+    return card.source["ts"], stop_button["value"], tuple(card.controls)
