@@ -10,11 +10,13 @@ from aiohttp import web
 
 from bot.sandbox.local import Json, LocalServer, open_stream, send_event
 
-_PIECE = 24  # characters in a delta
+_DELTA_LENGTH = 24  # characters
 
 
 @dataclass
 class Reply:
+    """What a script has Claude say and do in one turn."""
+
     text: str = ""
     calls: Sequence[tuple[str, Json]] = ()  # each a tool's name and its input
     thinking: str = ""  # the models always think, and by default show none of it
@@ -64,18 +66,17 @@ Script = Callable[[Request], Reply]
 
 
 class Claude(LocalServer):
+    """Serves the Messages API, and answers each request with what `script` returns."""
+
     def __init__(self, script: Script) -> None:
         super().__init__()
         self.script = script
         self.app.router.add_post("/v1/messages", self._messages)
-        self.app.router.add_get("/v1/models/{id}", self._model)
-
-    def environment(self) -> dict[str, str]:
-        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": "scripted"}
 
     async def answer(self, http: web.Request, request: Request) -> web.StreamResponse:
         """Tests override this to watch calls and make them fail."""
-        reply, response = self.script(request), await open_stream(http)
+        reply = self.script(request)
+        response = await open_stream(http)
         for event in events(request, reply, signature="scripted"):
             await send_event(response, event)
             await asyncio.sleep(reply.pace)
@@ -84,38 +85,45 @@ class Claude(LocalServer):
     async def _messages(self, http: web.Request) -> web.StreamResponse:
         return await self.answer(http, Request(await http.json()))
 
-    async def _model(self, http: web.Request) -> web.Response:
-        names = {"type": "model", "id": http.match_info["id"], "display_name": "Scripted model", "lifecycle": "active"}
-        sizes = {"max_input_tokens": 1_000_000, "max_tokens": 128_000}
-        return web.json_response(names | sizes | {"created_at": "1970-01-01T00:00:00Z"})
-
 
 def events(request: Request, reply: Reply, signature: str) -> Iterator[Json]:
     """A reply as the Messages API streams it."""
-    thought = [
-        *_deltas("thinking_delta", "thinking", reply.thinking),
-        {"type": "signature_delta", "signature": signature},
-    ]
-    parts: list[tuple[Json, list[Json]]] = [({"type": "thinking", "thinking": "", "signature": ""}, thought)]
-    parts += [(block, []) for block in reply.blocks]
-    if reply.text:
-        parts.append(({"type": "text", "text": ""}, _deltas("text_delta", "text", reply.text)))
-    for name, arguments in reply.calls:
-        call = {"type": "tool_use", "id": f"toolu_{secrets.token_hex(12)}", "name": name, "input": {}}
-        parts.append((call, _deltas("input_json_delta", "partial_json", json.dumps(arguments))))
-    written = sum(len(deltas) for _, deltas in parts) * _PIECE
-    usage = {"input_tokens": len(json.dumps(request.body)) // 4, "output_tokens": written // 4} | reply.usage
-
-    message = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant", "content": []}
-    message |= {"model": request.body["model"]}
-    yield {"type": "message_start", "message": {**message, "stop_reason": None, "usage": usage | {"output_tokens": 1}}}
-    for index, (block, deltas) in enumerate(parts):
+    content = _blocks_with_deltas(reply, signature)
+    characters_written = sum(len(deltas) for _, deltas in content) * _DELTA_LENGTH
+    usage = {"input_tokens": len(json.dumps(request.body)) // 4, "output_tokens": characters_written // 4}
+    usage |= reply.usage
+    message = {
+        "id": f"msg_{secrets.token_hex(12)}",
+        "type": "message",
+        "role": "assistant",
+        "content": [],
+        "model": request.body["model"],
+        "stop_reason": None,
+        "usage": usage | {"output_tokens": 1},
+    }
+    yield {"type": "message_start", "message": message}
+    for index, (block, deltas) in enumerate(content):
         yield {"type": "content_block_start", "index": index, "content_block": block}
-        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
     stop_reason = reply.stop_reason or ("tool_use" if reply.calls else "end_turn")
     yield {"type": "message_delta", "delta": {"stop_reason": stop_reason, "stop_sequence": None}, "usage": usage}
     yield {"type": "message_stop"}
+
+
+def _blocks_with_deltas(reply: Reply, signature: str) -> list[tuple[Json, list[Json]]]:
+    """Each block as it starts, with the deltas that fill it."""
+    thinking = _deltas("thinking_delta", "thinking", reply.thinking)
+    thinking.append({"type": "signature_delta", "signature": signature})
+    content: list[tuple[Json, list[Json]]] = [({"type": "thinking", "thinking": "", "signature": ""}, thinking)]
+    content += [(block, []) for block in reply.blocks]
+    if reply.text:
+        content.append(({"type": "text", "text": ""}, _deltas("text_delta", "text", reply.text)))
+    for name, arguments in reply.calls:
+        call = {"type": "tool_use", "id": f"toolu_{secrets.token_hex(12)}", "name": name, "input": {}}
+        content.append((call, _deltas("input_json_delta", "partial_json", json.dumps(arguments))))
+    return content
 
 
 def as_blocks(content: str | list[Json]) -> list[Json]:
@@ -128,4 +136,4 @@ def _text(content: str | list[Json]) -> str:
 
 
 def _deltas(kind: str, key: str, text: str) -> list[Json]:
-    return [{"type": kind, key: text[start : start + _PIECE]} for start in range(0, len(text), _PIECE)]
+    return [{"type": kind, key: text[start : start + _DELTA_LENGTH]} for start in range(0, len(text), _DELTA_LENGTH)]

@@ -19,9 +19,9 @@ from bot.config.load import load_config
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_environment, parse_settings
 from bot.errors import SetupError
-from bot.sandbox.casting import cast
+from bot.sandbox.adapt import adapt_config
 from bot.sandbox.claude import Claude
-from bot.sandbox.incident.script import play
+from bot.sandbox.incident.script import scripted_reply
 from bot.sandbox.local import Json, LocalServer
 from bot.sandbox.page import Page, Suggestion
 from bot.sandbox.pretend import pretending
@@ -56,15 +56,20 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
         _cancel_on_signals()
         async with AsyncExitStack() as stack:
             slack = Slack()
-            page, team = _stage(slack, config, config_path, real_writes, scripted=not claude.anthropic_api_key)
+            if config_path:
+                served, differences = adapt_config(config, slack.workspace)
+                page = _config_page(slack, served, config_path, real_writes, differences)
+            else:
+                served = config
+                page = _incident_page(slack, scripted=not claude.anthropic_api_key)
             await _start(slack, port, stack)
             settings = await _settings(slack, claude, stack)
 
             def wrap(tool: Tool) -> Tool:
                 return pretending(tool, slack.workspace) if config_path and not real_writes else tool
 
-            await stack.enter_async_context(serving(team, folder, settings, wrap))
-            while not slack.courier.sockets:  # an event sent sooner would wait a minute for Slack's retry
+            await stack.enter_async_context(serving(served, folder, settings, wrap))
+            while not slack.dispatcher.sockets:  # an event sent sooner would wait a minute for Slack's retry
                 await asyncio.sleep(0.01)
             print(f"The sandbox is at {slack.url} (Ctrl-C ends it).\n{page.notes[0]}", flush=True)
             if open_browser:  # in a thread, because some browsers do not return until they are closed
@@ -76,7 +81,7 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
 
 
 def _forget_production(config: Config) -> None:
-    """The settings are made by hand, but Slack's libraries and a config's tools read the environment themselves."""
+    """Unset production's variables, since Slack's libraries and a config's tools read the environment themselves."""
     for name in VARIABLE.findall(config.model_dump_json(include={"tools", "mcp"})):
         if name.startswith(_PRODUCTION):
             raise SetupError(f"The config uses ${{{name}}}, which the sandbox never reads: give it another name.")
@@ -98,27 +103,37 @@ def _cancel_on_signals() -> None:
     """Only the first signal counts, so that a second Ctrl-C cannot cut the clearing up short."""
     task = asyncio.current_task()
     assert task
+
+    def cancel_once() -> None:
+        if not task.cancelling():
+            task.cancel()
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        asyncio.get_running_loop().add_signal_handler(number, cancel_once)
 
 
-def _stage(slack: Slack, config: Config, path: Path | None, real_writes: bool, scripted: bool) -> tuple[Page, Config]:
-    """The page, whose first note names the mode, and the config as it will run."""
-
-    def fire(channel: str, bot: str, user: str) -> Json:
-        return slack.people.alert(channel, bot_id=bot, attachments=[_ALERT])
-
-    if not path:
+def _incident_page(slack: Slack, scripted: bool) -> Page:
+    """The page for the built-in incident. Its first note names the mode."""
+    if scripted:
         mode = "Scripted model, made-up shop. Set ANTHROPIC_API_KEY to use Claude."
-        notes = [mode if scripted else "Claude, on a made-up shop.", "A rollback needs both Alice and Bob."]
-        return Page(slack, notes, {"Fire an alert": partial(fire, ALERTS, ALERT_BOT)}), config
-    config, differences = cast(config, slack.workspace)
+    else:
+        mode = "Claude, on a made-up shop."
+    suggestions = {"Fire an alert": partial(_fire_alert, slack, ALERTS, ALERT_BOT)}
+    return Page(slack, [mode, "A rollback needs both Alice and Bob."], suggestions)
+
+
+def _config_page(slack: Slack, config: Config, path: Path, real_writes: bool, differences: list[str]) -> Page:
+    """The page for someone's own config. Its first note names the mode."""
     tools = "Reads and writes are REAL." if real_writes else "Reads are real, and writes are only pretended."
-    alerts: dict[str, Suggestion] = {
-        f"Fire an alert for {name}": partial(fire, trigger.channel, trigger.bots[0])
+    suggestions: dict[str, Suggestion] = {
+        f"Fire an alert for {name}": partial(_fire_alert, slack, trigger.channel, trigger.bots[0])
         for name, trigger in config.triggers.items()
     }
-    return Page(slack, [f"Claude, with {path.name}. {tools}", *differences], alerts), config
+    return Page(slack, [f"Claude, with {path.name}. {tools}", *differences], suggestions)
+
+
+def _fire_alert(slack: Slack, channel: str, bot: str, user: str) -> Json:
+    return slack.people.alert(channel, bot_id=bot, attachments=[_ALERT])
 
 
 async def _start(server: LocalServer, port: int, stack: AsyncExitStack) -> None:
@@ -132,10 +147,13 @@ async def _start(server: LocalServer, port: int, stack: AsyncExitStack) -> None:
 
 async def _settings(slack: Slack, claude: Settings, stack: AsyncExitStack) -> Settings:
     """Of the person's own settings, only the way to Claude is kept."""
-    key, url = claude.anthropic_api_key, claude.anthropic_base_url
+    key = claude.anthropic_api_key
+    url = claude.anthropic_base_url
     if not key:
-        await _start(scripted := Claude(play), 0, stack)
-        key, url = "no-key-needed", scripted.url
+        scripted = Claude(scripted_reply)
+        await _start(scripted, 0, stack)
+        key = "no-key-needed"
+        url = scripted.url
     return Settings(
         slack_api_url=f"{slack.url}/api/",
         slack_bot_token=slack.bot_token,

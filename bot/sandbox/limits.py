@@ -29,34 +29,41 @@ def objects(value: object) -> Iterator[Json]:
     """Every object in a piece of Block Kit, outermost first."""
     if isinstance(value, dict):
         yield value
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
+        for child in value.values():
+            yield from objects(child)
+    elif isinstance(value, list):
+        for child in value:
             yield from objects(child)
 
 
-def at_most(limit: int, value: Sized, error: str, what: str) -> None:
+def check_length(limit: int, value: Sized, error: str, what: str) -> None:
     if len(value) > limit:
         raise Refusal(error, f"{what} has length {len(value)}, and the limit is {limit}")
 
 
-def check_blocks(holder: Json, most: int, error: str) -> None:
+def check_blocks(holder: Json, max_blocks: int, error: str) -> None:
     """Check the blocks of a message or a view, and give an id to each that has none."""
     blocks = holder.get("blocks", [])
-    at_most(most, blocks, error, "blocks")
+    check_length(max_blocks, blocks, error, "blocks")
     for part in objects(holder):
         kind = part.get("type", "option" if "value" in part else "")
         for field, limit in (_LONGEST.get(kind, {}) | _ANYWHERE).items():
             value = part.get(field)
             value = value["text"] if isinstance(value, dict) else value
-            at_most(limit, value or "", error, f"{kind}.{field}")
+            check_length(limit, value or "", error, f"{kind}.{field}")
             if value in ("", []) and field in ("text", "elements", "options"):
                 raise Refusal(error, f"{kind}.{field} is empty")
     for number, block in enumerate(blocks):
         block.setdefault("block_id", f"auto{number}")
-    for key, siblings in [("block_id", blocks), *(("action_id", block.get("elements", [])) for block in blocks)]:
-        ids = [each[key] for each in siblings if key in each]
-        if len(ids) != len(set(ids)):
-            raise Refusal(error, f"{key} is repeated")
+    _check_unique("block_id", blocks, error)
+    for block in blocks:
+        _check_unique("action_id", block.get("elements", []), error)
+
+
+def _check_unique(key: str, siblings: list[Json], error: str) -> None:
+    ids = [each[key] for each in siblings if key in each]
+    if len(ids) != len(set(ids)):
+        raise Refusal(error, f"{key} is repeated")
 
 
 def checked_content(args: Json) -> Json:
@@ -71,9 +78,11 @@ def checked_content(args: Json) -> Json:
     if "metadata" in content and not {"event_type", "event_payload"} <= set(content["metadata"]):
         raise Refusal("invalid_metadata_format")
     blocks = content.get("blocks", [])
-    at_most(40000, content.get("text", ""), "msg_too_long", "text")  # Slack cuts it short; a refusal gets noticed
-    at_most(12000, "".join(b["text"] for b in blocks if b["type"] == "markdown"), "msg_too_long", "markdown")
+    # Slack would cut longer text short. It is refused here, so that the loss is noticed.
+    check_length(40000, content.get("text", ""), "msg_too_long", "text")
+    markdown = "".join(block["text"] for block in blocks if block["type"] == "markdown")
+    check_length(12000, markdown, "msg_too_long", "markdown")
     check_blocks({"blocks": blocks}, 50, "invalid_blocks")
     words = "".join(part["text"] for part in objects(blocks) if isinstance(part.get("text"), str))
-    at_most(13000, words, "msg_blocks_too_long", "the text of all blocks")
+    check_length(13000, words, "msg_blocks_too_long", "the text of all blocks")
     return content

@@ -10,6 +10,8 @@ Json = dict[str, Any]
 
 
 class LocalServer:
+    """Listens on loopback, and refuses requests that a page from another site makes."""
+
     def __init__(self) -> None:
         self.app = web.Application(middlewares=[self._refuse_other_sites], client_max_size=64 * 2**20)
         self._runner = web.AppRunner(self.app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)

@@ -47,7 +47,7 @@ def _tree(node: SyntaxTreeNode) -> Any:
         return children
     if node.type == "text":
         return node.content
-    if node.type == "image":  # a link, as in Slack: drawing it would fetch it
+    if node.type == "image":  # Slack shows a link too, because drawing an image would fetch it
         return {"tag": "a", "href": node.attrs["src"], "children": children or [node.attrs["src"]]}
     tag = "pre" if node.type in ("fence", "code_block") else node.tag
     align = str(node.attrs.get("style", "")).removeprefix("text-align:")

@@ -25,12 +25,17 @@ Suggestion = Callable[[str], Json]  # given the user, it posts a message and ret
 
 
 class Page:
-    """Make it before `slack` starts. `notes` fill the banner, and `suggestions` are first actions, by label."""
+    """Adds the page's routes to `slack`, which must not have started yet.
+
+    `notes` fill the banner, and `suggestions` are the first actions that the page offers, by label.
+    """
 
     def __init__(self, slack: Slack, notes: Sequence[str] = (), suggestions: Mapping[str, Suggestion] = {}) -> None:
-        self.workspace, self.people = slack.workspace, slack.people
-        self.notes, self.suggestions = notes, suggestions
-        slack.app.on_response_prepare.append(self._protect)
+        self.workspace = slack.workspace
+        self.people = slack.people
+        self.notes = notes
+        self.suggestions = suggestions
+        slack.app.on_response_prepare.append(self._add_security_headers)
         slack.app.router.add_get("/", self._index)
         slack.app.router.add_get("/archives/{channel}/{message}", self._index)
         slack.app.router.add_static("/static", _STATIC)
@@ -38,18 +43,22 @@ class Page:
         slack.app.router.add_get("/page/files/{file}", slack.send_file)
         slack.app.router.add_post("/page/act", self._act)
 
-    async def _protect(self, request: web.Request, response: web.StreamResponse) -> None:
+    async def _add_security_headers(self, request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
 
     async def _index(self, request: web.Request) -> web.FileResponse:
         return web.FileResponse(_STATIC / "index.html")
 
     async def _live(self, request: web.Request) -> web.StreamResponse:
-        user, channel, thread = (request.query.get(key, "") for key in ("user", "channel", "thread"))
+        user = request.query.get("user", "")
+        if user not in PEOPLE:
+            user = PEOPLE[0]
+        channel = request.query.get("channel", "")
+        thread = request.query.get("thread", "")
         response = await open_stream(request)
         while True:
             changed = self.workspace.changed
-            await send_event(response, with_trees(self._view(user if user in PEOPLE else PEOPLE[0], channel, thread)))
+            await send_event(response, with_trees(self._view(user, channel, thread)))
             await changed.wait()
             await asyncio.sleep(0.03)  # a burst of changes is drawn once
 
@@ -61,9 +70,15 @@ class Page:
             for id, each in workspace.channels.items()
             if user in workspace.members[id]
         ]
-        channel = channel if any(each["id"] == channel for each in channels) else workspace.open_dm(user)
+        if not any(each["id"] == channel for each in channels):
+            channel = workspace.open_dm(user)
         private = [message for message in workspace.ephemerals[user] if message["channel"] == channel]
         messages = sorted([*workspace.messages[channel].values(), *private], key=lambda message: message["ts"])
+        roots = [message for message in messages if message.get("thread_ts") in (None, message["ts"])]
+        in_thread = [message for message in messages if thread in (message["ts"], message.get("thread_ts"))]
+        names = {id: each["real_name"] for id, each in workspace.users.items()}
+        names |= {id: each["handle"] for id, each in workspace.groups.items()}
+        names |= {id: each["name"] for id, each in workspace.channels.items()}
 
         def with_state(message: Json) -> Json:
             key = channel, message["ts"]
@@ -75,13 +90,11 @@ class Page:
             "suggestions": list(self.suggestions),
             "user": user,
             "people": PEOPLE,
-            "names": {id: each["real_name"] for id, each in workspace.users.items()}
-            | {id: each["handle"] for id, each in workspace.groups.items()}
-            | {id: each["name"] for id, each in workspace.channels.items()},
+            "names": names,
             "channels": channels,
             "channel": channel,
-            "messages": [with_state(m) for m in messages if m.get("thread_ts") in (None, m["ts"])][-200:],
-            "thread": [with_state(m) for m in messages if thread in (m["ts"], m.get("thread_ts"))],
+            "messages": [with_state(message) for message in roots[-200:]],
+            "thread": [with_state(message) for message in in_thread],
             "modal": workspace.modals.get(user),
             "home": workspace.homes.get(user),
         }

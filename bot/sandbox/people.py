@@ -4,15 +4,19 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from bot.sandbox.courier import Courier
+from bot.sandbox.dispatcher import Dispatcher
 from bot.sandbox.local import Json, LocalServer
 from bot.sandbox.webapi import checked_view
 from bot.sandbox.workspace import ALERT_BOT, APP, BOT, TEAM, Refusal, Workspace, find, new_id
 
 
 class People:
-    def __init__(self, workspace: Workspace, courier: Courier, server: LocalServer) -> None:
-        self.workspace, self.courier, self.server = workspace, courier, server
+    """Posts, clicks and submits as Slack's own client would for a person."""
+
+    def __init__(self, workspace: Workspace, dispatcher: Dispatcher, server: LocalServer) -> None:
+        self.workspace = workspace
+        self.dispatcher = dispatcher
+        self.server = server
 
     def say(
         self,
@@ -35,56 +39,50 @@ class People:
         sender = {"subtype": "bot_message", "bot_id": ALERT_BOT, "username": "Alertmanager"}
         return self.workspace.post(channel, thread_ts, sender | {"text": text} | fields)
 
-    def edit(self, message: Json, text: str, **fields: Any) -> None:
-        edited = {"user": message["user"], "ts": self.workspace.now()}
-        self.workspace.update(message, {"text": text, "edited": edited} | fields)
-
     def invite_bot(self, user: str, channel: str) -> None:
         find(self.workspace.members, channel, "channel_not_found").append(BOT)
         event = {"type": "member_joined_channel", "user": BOT, "channel": channel, "channel_type": "C"}
-        self.workspace.announce(channel, event | {"team": TEAM, "inviter": user})
+        self.workspace.emit_event(channel, event | {"team": TEAM, "inviter": user})
 
-    def open_home(self, user: str, tab: str = "home") -> None:
+    def open_home(self, user: str) -> None:
         channel = self.workspace.open_dm(user)
-        self.workspace.announce(channel, {"type": "app_home_opened", "user": user, "channel": channel, "tab": tab})
+        self.workspace.emit_event(channel, {"type": "app_home_opened", "user": user, "channel": channel, "tab": "home"})
 
     def press_stop(self, user: str, channel: str, thread_ts: str) -> None:
         """Slack's own stop button ends the thread's streams, and leaves the rest to the app."""
-        streams, replies = self.workspace.streams, self.workspace.replies[channel, thread_ts]
+        streams = self.workspace.streams
+        replies = self.workspace.replies[channel, thread_ts]
         stopped = [reply["ts"] for reply in replies if streams.get((channel, reply["ts"])) == "open"]
         streams |= {(channel, ts): "stopped_by_user" for ts in stopped}
         event = {"type": "agent_session_stopped", "channel": channel, "thread_ts": thread_ts, "user": user}
-        self.workspace.announce(channel, event | {"streaming_message_ts": stopped})
+        self.workspace.emit_event(channel, event | {"streaming_message_ts": stopped})
 
     async def click(self, user: str, source: Json, block_id: str, control: Json, option: Json | None = None) -> None:
         """Press a button, or choose a menu's option, in a message or a view."""
         action: Json = {key: control[key] for key in ("type", "action_id", "text", "value", "style") if key in control}
         action |= {"block_id": block_id, "action_ts": self.workspace.now()}
-        payload: Json = {"type": "block_actions", "actions": [action | ({"selected_option": option} if option else {})]}
+        if option:
+            action["selected_option"] = option
         if "ts" in source:
-            channel, private = self.workspace.channels[source["channel"]], source.get("is_ephemeral", False)
-            container = {"type": "message", "message_ts": source["ts"], "channel_id": channel["id"]}
-            container |= {"thread_ts": source["thread_ts"]} if source.get("thread_ts") else {}
-            payload |= {"container": container | {"is_ephemeral": private}}
-            payload |= {"channel": {"id": channel["id"], "name": channel["name"] or "directmessage"}}
-            payload |= {} if private else {"message": source}
+            origin = self._message_origin(source)
         else:
-            payload |= {"container": {"type": "view", "view_id": source["id"]}, "view": source}
-        await self._interact(user, payload)
+            origin = {"container": {"type": "view", "view_id": source["id"]}, "view": source}
+        await self._interact(user, {"type": "block_actions", "actions": [action], **origin})
 
     async def submit(self, user: str, values: Mapping[str, str]) -> dict[str, str]:
         """Submit the user's modal. The values, and the errors that keep it open, are by block id."""
         view = find(self.workspace.modals, user, "view_not_found")
-        state, errors = {}, {}
-        for block in (block for block in view["blocks"] if block["type"] == "input"):
-            id, element = block["block_id"], block["element"]
+        inputs = [block for block in view["blocks"] if block["type"] == "input"]
+        state = {}
+        errors = {}
+        for block in inputs:
+            block_id = block["block_id"]
+            element = block["element"]
             initial = element.get("initial_value") or element.get("initial_option", {}).get("value")
-            value = values.get(id, initial) or None
-            chosen = next((option for option in element.get("options", []) if option["value"] == value), None)
-            entry = {"selected_option": chosen} if "options" in element else {"value": value}
-            state[id] = {element.get("action_id", id): {"type": element["type"], **entry}}
+            value = values.get(block_id, initial) or None
+            state[block_id] = {element.get("action_id", block_id): _input_state(element, value)}
             if value is None and not block.get("optional"):
-                errors[id] = "This field is required."
+                errors[block_id] = "This field is required."
         if errors:
             return errors
         answer = await self._interact(user, {"type": "view_submission", "view": view | {"state": {"values": state}}})
@@ -97,13 +95,39 @@ class People:
 
     def dismiss(self, user: str) -> None:
         self.workspace.modals.pop(user, None)
-        self.workspace.touch()
+        self.workspace.notify_changed()
+
+    def _message_origin(self, message: Json) -> Json:
+        """The fields of a click's payload that say which message was clicked."""
+        channel = self.workspace.channels[message["channel"]]
+        is_ephemeral = message.get("is_ephemeral", False)
+        container = {
+            "type": "message",
+            "message_ts": message["ts"],
+            "channel_id": channel["id"],
+            "is_ephemeral": is_ephemeral,
+        }
+        if message.get("thread_ts"):
+            container["thread_ts"] = message["thread_ts"]
+        origin = {"container": container, "channel": {"id": channel["id"], "name": channel["name"] or "directmessage"}}
+        if not is_ephemeral:
+            origin["message"] = message
+        return origin
 
     async def _interact(self, user: str, payload: Json) -> Json:
-        person, trigger = find(self.workspace.users, user, "user_not_found"), new_id("trigger.")
-        self.workspace.triggers[trigger] = user, time.monotonic()
+        person = find(self.workspace.users, user, "user_not_found")
+        trigger_id = new_id("trigger.")
+        self.workspace.triggers[trigger_id] = user, time.monotonic()
         who = {"user": {"id": user, "username": person["name"], "team_id": person["team_id"]}, "team": {"id": TEAM}}
-        answer = await self.courier.send(payload | who | {"api_app_id": APP, "trigger_id": trigger})
+        answer = await self.dispatcher.send(payload | who | {"api_app_id": APP, "trigger_id": trigger_id})
         if answer is None:  # Slack never retries an interaction
             raise Refusal("operation_timeout", "Touchline did not answer within three seconds")
         return answer
+
+
+def _input_state(element: Json, value: str | None) -> Json:
+    """How a submitted view reports the value of one input."""
+    if "options" not in element:
+        return {"type": element["type"], "value": value}
+    chosen = next((option for option in element["options"] if option["value"] == value), None)
+    return {"type": element["type"], "selected_option": chosen}

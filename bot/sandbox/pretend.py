@@ -8,11 +8,11 @@ from pipelines.tools import Json, Output, Tool, ToolContext
 
 
 def pretending(tool: Tool, workspace: Workspace) -> Tool:
+    """A tool like `tool` that does not run, if `tool` is a write. Any other tool is returned as it is."""
     if tool.effect == "read" or tool.external:
         return tool
-    return _Pretended(
-        real=tool, workspace=workspace, **{field.name: getattr(tool, field.name) for field in fields(Tool)}
-    )
+    settings = {field.name: getattr(tool, field.name) for field in fields(Tool)}
+    return _Pretended(real=tool, workspace=workspace, **settings)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -32,5 +32,5 @@ class _Pretended(Tool):
         note = {"channel": context.channel, "thread_ts": context.thread, "ts": self.workspace.now(), "text": text}
         for person in PEOPLE:
             self.workspace.ephemerals[person].append(note | {"username": "Sandbox", "is_ephemeral": True})
-        self.workspace.touch()
+        self.workspace.notify_changed()
         return Output(f"The sandbox only pretended to run {self.name}, so nothing has changed. Say so when you report.")

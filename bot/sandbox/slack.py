@@ -5,41 +5,36 @@ import secrets
 
 from aiohttp import web
 
-from bot.commands.manifest import SCOPES
-from bot.sandbox.courier import Courier
+from bot.sandbox.dispatcher import Dispatcher
 from bot.sandbox.local import Json, LocalServer
 from bot.sandbox.people import People
 from bot.sandbox.webapi import WebApi
 from bot.sandbox.workspace import Refusal, Workspace
 
-_STRUCTURED = {"blocks", "attachments", "metadata", "chunks", "view", "files"}  # JSON text in a form or a query
+# In a form or a query, these arguments are JSON text.
+_STRUCTURED = {"blocks", "attachments", "metadata", "chunks", "view", "files"}
 
 
 class Slack(LocalServer):
-    def __init__(self, courier: Courier | None = None) -> None:
+    """Serves Slack's Web API, Socket Mode and files for one workspace."""
+
+    def __init__(self, dispatcher: Dispatcher | None = None) -> None:
         super().__init__()
-        self.bot_token, self.app_token = f"xoxb-{secrets.token_hex(16)}", f"xapp-{secrets.token_hex(16)}"
-        self.scopes = list(SCOPES)
-        self.courier = courier or Courier()
-        self.workspace = Workspace(self.courier.emit)
-        self.people = People(self.workspace, self.courier, self)
+        self.bot_token = f"xoxb-{secrets.token_hex(16)}"
+        self.app_token = f"xapp-{secrets.token_hex(16)}"
+        self.dispatcher = dispatcher or Dispatcher()
+        self.workspace = Workspace(self.dispatcher.emit)
+        self.people = People(self.workspace, self.dispatcher, self)
         self.api = WebApi(self.workspace, self)
         self._socket_path = f"/socket/{secrets.token_hex(16)}"
         self.app.router.add_route("*", "/api/{method}", self._call)
-        self.app.router.add_get(self._socket_path, self.courier.connect)
+        self.app.router.add_get(self._socket_path, self.dispatcher.connect)
         self.app.router.add_post("/upload/{file}", self._upload)
         self.app.router.add_get("/files/{file}", self._download)
 
-    def environment(self, socket_mode: bool = True) -> dict[str, str]:
-        """The variables that point a server here."""
-        common = {"SLACK_API_URL": f"{self.url}/api/", "SLACK_BOT_TOKEN": self.bot_token}
-        if socket_mode:
-            return common | {"SLACK_APP_TOKEN": self.app_token}
-        return common | {"SLACK_SIGNING_SECRET": self.courier.signing_secret}
-
     async def close(self) -> None:
         await super().close()
-        await self.courier.close()
+        await self.dispatcher.close()
 
     async def answer(self, request: web.Request, method: str, args: Json) -> web.Response:
         """Carry out one call of the Web API. Tests override this to watch calls and make them fail."""
@@ -47,12 +42,12 @@ class Slack(LocalServer):
             result = {"ok": True, **self._perform(request, method, args)}
         except Refusal as refusal:
             result = {"ok": False, "error": refusal.error, "response_metadata": {"messages": [refusal.detail]}}
-        self.workspace.touch()
-        return web.json_response(result, headers={"x-oauth-scopes": ",".join(self.scopes)})
+        self.workspace.notify_changed()
+        return web.json_response(result)
 
     def _perform(self, request: web.Request, method: str, args: Json) -> Json:
         opens_socket = method == "apps.connections.open"
-        if not _bears(request, self.app_token if opens_socket else self.bot_token):
+        if not _has_token(request, self.app_token if opens_socket else self.bot_token):
             raise Refusal("invalid_auth")
         if opens_socket:
             return {"url": f"ws://127.0.0.1:{self.port}{self._socket_path}"}
@@ -72,9 +67,8 @@ class Slack(LocalServer):
             args |= {key: json.loads(args[key]) for key in _STRUCTURED if isinstance(args.get(key), str)}
         except (TypeError, ValueError):
             return web.json_response({"ok": False, "error": "invalid_json"})
-        return await self.answer(
-            request, request.match_info["method"], {k: v for k, v in args.items() if v is not None}
-        )
+        given = {key: value for key, value in args.items() if value is not None}
+        return await self.answer(request, request.match_info["method"], given)
 
     async def _upload(self, request: web.Request) -> web.Response:
         id = request.match_info["file"]
@@ -85,8 +79,8 @@ class Slack(LocalServer):
         return web.Response(text="OK")
 
     async def _download(self, request: web.Request) -> web.Response:
-        if not _bears(request, self.bot_token) or "files:read" not in self.scopes:  # Slack says 200 here too
-            return web.Response(text="<!DOCTYPE html><title>Sign in</title>", content_type="text/html")
+        if not _has_token(request, self.bot_token):
+            return sign_in_page()
         return await self.send_file(request)
 
     async def send_file(self, request: web.Request) -> web.Response:
@@ -96,6 +90,11 @@ class Slack(LocalServer):
         return web.Response(body=self.workspace.contents[file["id"]], headers=headers)
 
 
-def _bears(request: web.Request, token: str) -> bool:
+def sign_in_page() -> web.Response:
+    """Slack refuses a download with this page, and with status 200."""
+    return web.Response(text="<!DOCTYPE html><title>Sign in</title>", content_type="text/html")
+
+
+def _has_token(request: web.Request, token: str) -> bool:
     given = request.headers.get("Authorization", "")
     return given.isascii() and secrets.compare_digest(given, f"Bearer {token}")

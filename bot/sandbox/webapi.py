@@ -4,42 +4,45 @@ import json
 import time
 from copy import deepcopy
 
-from bot.sandbox.limits import at_most, check_blocks, checked_content
+from bot.sandbox.limits import check_blocks, check_length, checked_content
 from bot.sandbox.local import Json, LocalServer
 from bot.sandbox.workspace import APP, BOT, BOT_ID, TEAM, Refusal, Workspace, find, new_id
 
 FROM_BOT = {"user": BOT, "bot_id": BOT_ID, "app_id": APP}
+MAX_PAGE_SIZE = 1000
 
 
 class WebApi:
-    page_size = 1000
+    """Each public method takes a call's arguments, and returns the fields of its answer or raises `Refusal`."""
 
     def __init__(self, workspace: Workspace, server: LocalServer) -> None:
-        self.workspace, self.server = workspace, server
+        self.workspace = workspace
+        self.server = server
 
     def auth_test(self, args: Json) -> Json:
         names = {"team": "Sandbox", "user": "touchline", "url": self.server.url + "/"}
         return names | {"team_id": TEAM, "user_id": BOT, "bot_id": BOT_ID, "is_enterprise_install": False}
 
     def chat_postMessage(self, args: Json) -> Json:
-        return _posted(
-            self.workspace.post(self._writable(args), args.get("thread_ts"), FROM_BOT | checked_content(args))
-        )
+        message = self.workspace.post(self._writable(args), args.get("thread_ts"), FROM_BOT | checked_content(args))
+        return _posted(message)
 
     def chat_update(self, args: Json) -> Json:
-        message = self._own(args, "cant_update_message")
+        message = self._own_message(args, "cant_update_message")
         if self.workspace.streams.get((args["channel"], args["ts"])) == "open":
             raise Refusal("streaming_state_conflict")
-        at_most(4000, args.get("text", "").encode(), "msg_too_long", "text, in bytes,")
+        check_length(4000, args.get("text", "").encode(), "msg_too_long", "text, in bytes,")
         self.workspace.update(message, {"blocks": []} | checked_content(args))
         return _posted(message)
 
     def chat_delete(self, args: Json) -> Json:
-        self.workspace.delete(self._own(args, "cant_delete_message"))
+        self.workspace.delete(self._own_message(args, "cant_delete_message"))
         return {"channel": args["channel"], "ts": args["ts"]}
 
     def chat_postEphemeral(self, args: Json) -> Json:
-        channel, thread_ts, ts = self._writable(args), args.get("thread_ts"), self.workspace.now()
+        channel = self._writable(args)
+        thread_ts = args.get("thread_ts")
+        ts = self.workspace.now()
         if args["user"] not in self.workspace.members[channel]:
             raise Refusal("user_not_in_channel")
         message = FROM_BOT | checked_content(args) | {"channel": channel, "ts": ts, "thread_ts": thread_ts}
@@ -62,15 +65,17 @@ class WebApi:
         return _posted(message)
 
     def chat_appendStream(self, args: Json) -> Json:
-        message = self._streaming(args)
+        message = self._streaming_message(args)
         message |= _streamed(message["blocks"], args)
         return _posted(message)
 
     def chat_stopStream(self, args: Json) -> Json:
-        message = self._streaming(args)
+        message = self._streaming_message(args)
         content = _streamed(message["blocks"], args)
         content["blocks"] += args.get("blocks", [])
-        self.workspace.update(message, checked_content({k: args[k] for k in args.keys() & {"metadata"}} | content))
+        if "metadata" in args:
+            content["metadata"] = args["metadata"]
+        self.workspace.update(message, checked_content(content))
         del self.workspace.streams[args["channel"], args["ts"]]
         if session := self.workspace.sessions.get((args["channel"], message["thread_ts"])):
             session["status"] = args.get("session_status", "active")
@@ -85,9 +90,8 @@ class WebApi:
         return {}
 
     def agents_sessions_rename(self, args: Json) -> Json:
-        find(self.workspace.sessions, (args["channel_id"], args["thread_ts"]), "session_not_found")["title"] = _title(
-            args
-        )
+        session = find(self.workspace.sessions, (args["channel_id"], args["thread_ts"]), "session_not_found")
+        session["title"] = _title(args)
         return {}
 
     def reactions_add(self, args: Json) -> Json:
@@ -96,11 +100,13 @@ class WebApi:
 
     def conversations_replies(self, args: Json) -> Json:
         first = self.workspace.message(self._joined(args["channel"]), args["ts"], "thread_not_found")
-        return self._messages([first, *_between(self.workspace.replies[args["channel"], args["ts"]], args)], args)
+        replies = self.workspace.replies[args["channel"], args["ts"]]
+        return self._messages([first, *_between(replies, args)], args)
 
     def conversations_history(self, args: Json) -> Json:
         newest_first = reversed(self.workspace.messages[self._joined(args["channel"])].values())
-        return self._messages(_between([m for m in newest_first if m.get("thread_ts", m["ts"]) == m["ts"]], args), args)
+        roots = [message for message in newest_first if message.get("thread_ts", message["ts"]) == message["ts"]]
+        return self._messages(_between(roots, args), args)
 
     def conversations_info(self, args: Json) -> Json:
         return {"channel": self._channel(args["channel"])}
@@ -167,34 +173,38 @@ class WebApi:
         return record | {"is_member": is_member}
 
     def _channels(self, args: Json) -> list[Json]:
-        kinds = {"is_im": "im", "is_mpim": "mpim", "is_private": "private_channel", "id": "public_channel"}
+        """The channels of the types that were asked for. A private one is listed only if the bot is in it."""
+        types = args.get("types", "public_channel").split(",")
         return [
             self._channel(id)
             for id, channel in self.workspace.channels.items()
-            if next(kinds[flag] for flag in kinds if channel[flag]) in args.get("types", "public_channel").split(",")
-            and (BOT in self.workspace.members[id] or not channel["is_private"])
+            if _channel_type(channel) in types and (BOT in self.workspace.members[id] or not channel["is_private"])
         ]
 
     def _joined(self, channel: str) -> str:
+        """The channel's id, once it is checked that the bot is a member."""
         if not self._channel(channel)["is_member"]:
             raise Refusal("not_in_channel")
         return channel
 
     def _writable(self, args: Json) -> str:
-        channel = args["channel"]
-        channel = self._joined(self.workspace.open_dm(channel) if channel in self.workspace.users else channel)
+        """The id of the channel to post in, once it is checked that the bot may post there."""
+        channel: str = args["channel"]
+        if channel in self.workspace.users:
+            channel = self.workspace.open_dm(channel)
+        self._joined(channel)
         if self.workspace.channels[channel]["is_archived"]:
             raise Refusal("is_archived")
         return channel
 
-    def _own(self, args: Json, error: str) -> Json:
+    def _own_message(self, args: Json, error: str) -> Json:
         message = self.workspace.message(self._joined(args["channel"]), args["ts"])
         if message.get("bot_id") != BOT_ID:
             raise Refusal(error)
         return message
 
-    def _streaming(self, args: Json) -> Json:
-        message = self._own(args, "message_not_owned_by_app")
+    def _streaming_message(self, args: Json) -> Json:
+        message = self._own_message(args, "message_not_owned_by_app")
         state = find(self.workspace.streams, (args["channel"], args["ts"]), "message_not_in_streaming_state")
         if state != "open":
             raise Refusal(state)
@@ -202,7 +212,7 @@ class WebApi:
 
     def _page(self, key: str, items: list[Json] | list[str], args: Json) -> Json:
         start = int(args.get("cursor") or 0)
-        end = start + min(int(args.get("limit") or 100), self.page_size)
+        end = start + min(int(args.get("limit") or 100), MAX_PAGE_SIZE)
         more = end < len(items)
         return {key: items[start:end], "has_more": more, "response_metadata": {"next_cursor": str(end) if more else ""}}
 
@@ -239,19 +249,28 @@ def _streamed(blocks: list[Json], args: Json) -> Json:
             raise Refusal("invalid_chunks", "the sandbox takes markdown_text and blocks chunks")
     text = "".join(block["text"] for block in blocks if block["type"] == "markdown")
     cards = "".join(json.dumps(block) for block in blocks if block["type"] != "markdown")
-    at_most(11000, (text + cards).encode(), "msg_too_long", "the stream, in bytes,")
+    check_length(11000, (text + cards).encode(), "msg_too_long", "the stream, in bytes,")
     return {"text": text, "blocks": blocks}
 
 
+def _channel_type(channel: Json) -> str:
+    if channel["is_im"]:
+        return "im"
+    if channel["is_mpim"]:
+        return "mpim"
+    return "private_channel" if channel["is_private"] else "public_channel"
+
+
 def _between(messages: list[Json], args: Json) -> list[Json]:
-    oldest, latest = float(args.get("oldest") or 0), float(args.get("latest") or "inf")
+    oldest = float(args.get("oldest") or 0)
+    latest = float(args.get("latest") or "inf")
     edges = (oldest, latest) if _flag(args, "inclusive") else ()
     return [message for message in messages if oldest < float(message["ts"]) < latest or float(message["ts"]) in edges]
 
 
 def _title(args: Json) -> str:
     title: str = args.get("title", "")
-    at_most(200, title, "invalid_arguments", "title")
+    check_length(200, title, "invalid_arguments", "title")
     return title
 
 

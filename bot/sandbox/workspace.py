@@ -10,11 +10,20 @@ from typing import Any, TypeVar
 
 from bot.sandbox.local import Json
 
-TEAM, APP = "T0SANDBOX1", "A0TOUCHLIN"
-BOT, BOT_ID, ALERT_BOT = "U0TOUCHLIN", "B0TOUCHLIN", "B0ALERTMGR"
-ALICE, BOB, CAROL = PEOPLE = "U0ALICE001", "U0BOB00001", "U0CAROL001"
+TEAM = "T0SANDBOX1"
+APP = "A0TOUCHLIN"
+BOT = "U0TOUCHLIN"  # the bot's user id
+BOT_ID = "B0TOUCHLIN"
+ALERT_BOT = "B0ALERTMGR"
+ALICE = "U0ALICE001"
+BOB = "U0BOB00001"
+CAROL = "U0CAROL001"
+PEOPLE = (ALICE, BOB, CAROL)
 ONCALL = "S0ONCALL01"
-GENERAL, OPS, ALERTS, APPROVALS = "C0GENERAL1", "C0OPS00001", "C0ALERTS01", "C0APPROVAL"
+GENERAL = "C0GENERAL1"
+OPS = "C0OPS00001"
+ALERTS = "C0ALERTS01"
+APPROVALS = "C0APPROVAL"
 T = TypeVar("T")
 
 
@@ -23,10 +32,12 @@ class Refusal(Exception):
 
     def __init__(self, error: str, detail: str = "") -> None:
         super().__init__(f"{error}: {detail}" if detail else error)
-        self.error, self.detail = error, detail
+        self.error = error
+        self.detail = detail
 
 
 def find(records: Mapping[Any, T], key: object, error: str) -> T:
+    """The record with this key. If there is none, the call is refused with `error`."""
     if key not in records:
         raise Refusal(error)
     return records[key]
@@ -37,6 +48,8 @@ def new_id(prefix: str) -> str:
 
 
 class Workspace:
+    """Holds the users, channels and messages, and emits the event that Slack would for each change."""
+
     def __init__(self, emit: Callable[[Json], None]) -> None:
         self._emit = emit
         self._clock = 0
@@ -49,9 +62,9 @@ class Workspace:
         self.replies: dict[tuple[str, str], list[Json]] = defaultdict(list)  # by channel and root
         self.sessions: dict[tuple[str, str], Json] = {}  # agent status and title, by channel and root
         self.streams: dict[tuple[str, str], str] = {}  # "open" or "stopped_by_user", by channel and ts
-        self.ephemerals: dict[str, list[Json]] = defaultdict(list)  # this and the next two are by user
-        self.modals: dict[str, Json] = {}
-        self.homes: dict[str, Json] = {}
+        self.ephemerals: dict[str, list[Json]] = defaultdict(list)  # by user
+        self.modals: dict[str, Json] = {}  # by user
+        self.homes: dict[str, Json] = {}  # by user
         self.triggers: dict[str, tuple[str, float]] = {}  # who clicked, and when
         self.files: dict[str, Json] = {}
         self.contents: dict[str, bytes] = {}
@@ -84,12 +97,10 @@ class Workspace:
         return id
 
     def open_dm(self, user: str) -> str:
-        id = "D" + find(self.users, user, "user_not_found")["id"][1:]
-        return (
-            id
-            if id in self.channels
-            else self.add_channel("", (BOT, user), id, is_channel=False, is_im=True, user=user)
-        )
+        id: str = "D" + find(self.users, user, "user_not_found")["id"][1:]
+        if id not in self.channels:
+            self.add_channel("", (BOT, user), id, is_channel=False, is_im=True, user=user)
+        return id
 
     def add_file(self, name: str, origin: str, content: bytes = b"") -> Json:
         id = new_id("F")
@@ -104,14 +115,14 @@ class Workspace:
         self._clock = max(self._clock + 1, time.time_ns() // 1000)
         return f"{self._clock // 10**6}.{self._clock % 10**6:06}"
 
-    def touch(self) -> None:
+    def notify_changed(self) -> None:
         """Wake everyone who waits on `changed`."""
         self.changed.set()
         self.changed = asyncio.Event()
 
-    def announce(self, channel: str, event: Json) -> None:
-        """An app hears only of the channels that it is in."""
-        self.touch()
+    def emit_event(self, channel: str, event: Json) -> None:
+        """Send the event to the app if the bot is in the channel, as Slack does."""
+        self.notify_changed()
         if BOT in self.members[channel]:
             self._emit({"event_ts": self.now(), **event})
 
@@ -124,48 +135,55 @@ class Workspace:
         if thread_ts:
             parent = self.message(channel, thread_ts, "cannot_reply_to_message")
             root = self.message(channel, parent.get("thread_ts", thread_ts), "cannot_reply_to_message")
-            root["thread_ts"] = message["thread_ts"] = root["ts"]
-            root |= {"reply_count": root.get("reply_count", 0) + 1, "latest_reply": message["ts"]}
+            message["thread_ts"] = root["ts"]
+            root["thread_ts"] = root["ts"]
+            root["reply_count"] = root.get("reply_count", 0) + 1
+            root["latest_reply"] = message["ts"]
             self.replies[channel, root["ts"]].append(message)
         self.messages[channel][message["ts"]] = message
-        self._announce_message(channel, message | {"event_ts": message["ts"]})
-        self._announce_mention(message)
+        self._emit_message(channel, message | {"event_ts": message["ts"]})
+        self._emit_mention(message)
         return message
 
     def update(self, message: Json, fields: Json) -> None:
         previous = dict(message)
         message |= fields
-        self._announce_change("message_changed", previous, message=dict(message))
-        self._announce_mention(message)
+        self._emit_change("message_changed", previous, message=dict(message))
+        self._emit_mention(message)
 
     def delete(self, message: Json) -> None:
-        channel, ts = message["channel"], message["ts"]
+        channel = message["channel"]
+        ts = message["ts"]
         del self.messages[channel][ts]
         self.streams.pop((channel, ts), None)
-        if (root := message.get("thread_ts") or ts) != ts:
-            self.replies[channel, root].remove(message)
-            self.messages[channel].get(root, {})["reply_count"] = len(self.replies[channel, root])
-        self._announce_change("message_deleted", message, deleted_ts=ts)
+        root_ts = message.get("thread_ts") or ts
+        if root_ts != ts:
+            replies = self.replies[channel, root_ts]
+            replies.remove(message)
+            if root := self.messages[channel].get(root_ts):
+                root["reply_count"] = len(replies)
+        self._emit_change("message_deleted", message, deleted_ts=ts)
 
     def react(self, user: str, channel: str, ts: str, name: str) -> None:
         message = self.message(channel, ts)
         reactions = {each["name"]: each["users"] for each in message.get("reactions", [])}
-        if user in reactions.setdefault(name, []):
+        users = reactions.setdefault(name, [])
+        if user in users:
             raise Refusal("already_reacted")
-        reactions[name].append(user)
+        users.append(user)
         message["reactions"] = [{"name": name, "users": who, "count": len(who)} for name, who in reactions.items()]
         event = {"type": "reaction_added", "user": user, "reaction": name, "item_user": message.get("user")}
-        self.announce(channel, event | {"item": {"type": "message", "channel": channel, "ts": ts}})
+        self.emit_event(channel, event | {"item": {"type": "message", "channel": channel, "ts": ts}})
 
-    def _announce_message(self, channel: str, event: Json) -> None:
+    def _emit_message(self, channel: str, event: Json) -> None:
         kinds = {"is_im": "im", "is_mpim": "mpim", "is_private": "group"}
         kind = next((kind for flag, kind in kinds.items() if self.channels[channel][flag]), "channel")
-        self.announce(channel, event | {"type": "message", "channel": channel, "channel_type": kind})
+        self.emit_event(channel, event | {"type": "message", "channel": channel, "channel_type": kind})
 
-    def _announce_change(self, subtype: str, previous: Json, **fields: Any) -> None:
+    def _emit_change(self, subtype: str, previous: Json, **fields: Any) -> None:
         event = {"subtype": subtype, "hidden": True, "ts": self.now(), "previous_message": previous, **fields}
-        self._announce_message(previous["channel"], event)
+        self._emit_message(previous["channel"], event)
 
-    def _announce_mention(self, message: Json) -> None:
+    def _emit_mention(self, message: Json) -> None:
         if f"<@{BOT}>" in message["text"] and not self.channels[message["channel"]]["is_im"]:
-            self.announce(message["channel"], message | {"type": "app_mention"})
+            self.emit_event(message["channel"], message | {"type": "app_mention"})

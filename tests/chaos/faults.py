@@ -41,7 +41,7 @@ class Faults:
 
     def _choose_target(self, kind):
         if kind in SOCKET_KINDS:
-            return self._world.slack.courier
+            return self._world.slack.dispatcher
         if kind in ("redis-restart", "restore"):
             return self._world.redis
         return self._dice.choice(self._world.replicas)
@@ -94,29 +94,29 @@ class Faults:
             await asyncio.sleep(LONGEST_OUTAGE * severity)
             await asyncio.to_thread(redis.restore, backup)
 
-    async def _drop_sockets(self, courier, severity):
+    async def _drop_sockets(self, dispatcher, severity):
         """Every socket closes, and for a while no new one can be opened."""
-        with self._recording("socket-drop"), _without_retries(courier):
+        with self._recording("socket-drop"), _without_retries(dispatcher):
             refusal = self._world.slack.fail("apps.connections.open", 503, times=math.inf)
-            courier.drop_sockets()
+            dispatcher.drop_sockets()
             await asyncio.sleep(LONGEST_OUTAGE * severity)
             refusal.clear()
-            await eventually(lambda: courier.sockets, "a socket to be opened", timeout=60)
+            await eventually(lambda: dispatcher.sockets, "a socket to be opened", timeout=60)
 
-    async def _silence_sockets(self, courier, severity):
+    async def _silence_sockets(self, dispatcher, severity):
         """Some sockets pass nothing, until the server notices and closes them."""
-        with self._recording("socket-silence"), _without_retries(courier):
-            how_many = math.ceil(len(courier.sockets) * severity)
-            courier.silence_sockets(courier.sockets[:how_many])
-            await eventually(lambda: not courier.silent_sockets, "the silent sockets to be closed", timeout=60)
+        with self._recording("socket-silence"), _without_retries(dispatcher):
+            how_many = math.ceil(len(dispatcher.sockets) * severity)
+            dispatcher.silence_sockets(dispatcher.sockets[:how_many])
+            await eventually(lambda: not dispatcher.silent_sockets, "the silent sockets to be closed", timeout=60)
 
 
 @contextmanager
-def _without_retries(courier):
+def _without_retries(dispatcher):
     """Slack warns that events can be lost while a socket is down."""
-    courier.retries = False
+    dispatcher.retries = False
     yield
-    courier.retries = True
+    dispatcher.retries = True
 
 
 async def _starts(replica):

@@ -23,10 +23,10 @@ async def run_chaos(world, runs, faults, seed, socket_mode=False, only=None):
     """Serve `runs` threads while `faults` faults strike, and return the `Counts`."""
     history = History()
     world.claude.script = Agents(history, random.Random(seed)).reply
-    world.slack.courier.retry_delays = (0, 1, 5, *[15] * 20)  # Slack also tries for five minutes, but less often
+    world.slack.dispatcher.retry_delays = (0, 1, 5, *[15] * 20)  # Slack also tries for five minutes, but less often
     _slow_down(world.slack, history, random.Random(seed))
     channels = [world.workspace.add_channel(f"team-{number}") for number in range(CHANNELS)]
-    acknowledgements = Acknowledgements(world.slack.courier.deliveries)
+    acknowledgements = Acknowledgements(world.slack.dispatcher.deliveries)
     shutil.copy(Path(__file__).with_name("write.py"), world.folder)
 
     async def start_thread(number):

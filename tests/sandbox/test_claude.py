@@ -46,6 +46,9 @@ async def test_the_sdk_reads_a_scripted_reply(sdk):
     assert (thinking.thinking, text.text, use.input) == ("Hm", "ship it" * 9, {"service": "ápi" * 20})
     assert reply.stop_reason == "tool_use"
     assert reply.usage.input_tokens > 0 < reply.usage.output_tokens
+
+
+async def test_the_sdk_reads_a_model(sdk):
     assert (await sdk.models.retrieve("claude-sonnet-5-6")).id == "claude-sonnet-5-6"
 
 

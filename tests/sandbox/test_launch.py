@@ -8,10 +8,11 @@ import psutil
 import pytest
 
 from bot.config.load import parse_config
-from bot.sandbox.casting import cast
-from bot.sandbox.claude import Claude, Reply
+from bot.sandbox.adapt import adapt_config
+from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALICE, BOB, CAROL, OPS, PEOPLE, Workspace
 from tests.sandbox.running import Conversation, Sandbox
+from tests.support.claude import RiggedClaude
 from tests.support.waiting import eventually
 
 CONFIG = f"""
@@ -50,7 +51,8 @@ async def claude():
         arguments = {"git__git_create_branch": {"repo_path": ".", "branch_name": "fix"}}
         return Reply(calls=[(tool, arguments.get(tool, {})) for tool in request.tools])
 
-    claude = Claude(script)
+    claude = RiggedClaude()
+    claude.script = script
     await claude.start()
     yield claude
     await claude.close()
@@ -163,7 +165,7 @@ def test_three_people_can_reach_every_quorum_of_a_larger_company(tmp_path):
     notify = ["#ops", "C0AUDIT"]
     """
     workspace = Workspace(lambda event: None)
-    config, notes = cast(parse_config(text, tmp_path), workspace)
+    config, notes = adapt_config(parse_config(text, tmp_path), workspace)
     policy = config.approvals["board"]
     assert config.askers == [BOB]
     assert policy.approvers[:2] == [ALICE, CAROL]

@@ -26,7 +26,7 @@ async def thread(slack, client, app):
     await client.chat_postMessage(
         channel=OPS, thread_ts=thread.ts, text="cards", blocks=card("deploy") + card("refund")
     )
-    await slack.courier.tried()
+    await slack.dispatcher.tried()
     return thread
 
 
@@ -43,7 +43,7 @@ async def test_a_mention_arrives_twice_and_the_bot_hears_its_own_posts(app, thre
 
 async def test_a_direct_message_is_never_an_app_mention(slack, app):
     slack.people.say(BOB, slack.workspace.open_dm(BOB), MENTION)
-    await slack.courier.tried()
+    await slack.dispatcher.tried()
     assert [(event["type"], event["channel_type"]) for event in app.heard] == [("message", "im")]
 
 
@@ -51,7 +51,7 @@ async def test_the_app_hears_nothing_from_a_channel_until_it_is_invited(slack, a
     lobby = slack.workspace.add_channel("lobby", [ALICE])
     slack.people.say(ALICE, lobby, MENTION)
     slack.people.invite_bot(ALICE, lobby)
-    await slack.courier.tried()
+    await slack.dispatcher.tried()
     assert [(event["type"], event["user"]) for event in app.heard] == [("member_joined_channel", BOT)]
 
 
@@ -103,14 +103,14 @@ async def test_a_modal_opens_once_and_stays_open_while_it_has_errors(slack, clie
 
 @pytest.mark.parametrize("app", [False], indirect=True)
 async def test_events_are_retried_and_clicks_are_not(slack, app, thread):
-    slack.courier.retry_delays = (0, 0, 0)
-    slack.courier.deliveries.clear()
+    slack.dispatcher.retry_delays = (0, 0, 0)
+    slack.dispatcher.deliveries.clear()
     app.answer = lambda body: BoltResponse(status=500)
     with pytest.raises(Refusal, match="did not answer"):
         await thread.click("Approve")
     await thread.say("anyone?")
-    await eventually(lambda: len(slack.courier.deliveries) == 5)
-    click, *events = slack.courier.deliveries
+    await eventually(lambda: len(slack.dispatcher.deliveries) == 5)
+    click, *events = slack.dispatcher.deliveries
     assert click.payload["type"] == "block_actions"
     assert [(each.attempt, each.payload) for each in events] == [(n, events[0].payload) for n in range(4)]
 
@@ -119,16 +119,16 @@ async def test_replicas_take_turns(slack, client):
     async with listening(slack, client, False) as first, listening(slack, client, False) as second:
         for text in "abcd":
             slack.people.say(ALICE, OPS, text)
-        await slack.courier.tried()
+        await slack.dispatcher.tried()
     assert (len(first.heard), len(second.heard)) == (2, 2)
 
 
 async def test_a_silent_socket_stays_open_and_carries_nothing(slack, app, thread):
     app.heard.clear()
-    slack.courier.patience, slack.courier.retry_delays = 0.05, ()
-    slack.courier.silence_sockets()
+    slack.dispatcher.ack_timeout, slack.dispatcher.retry_delays = 0.05, ()
+    slack.dispatcher.silence_sockets()
     await thread.say("lost")
-    assert (app.heard, slack.courier.deliveries[-1].acknowledged) == ([], False)
+    assert (app.heard, slack.dispatcher.deliveries[-1].acknowledged) == ([], False)
     assert await app.socket.is_connected()
-    slack.courier.drop_sockets()
-    await eventually(lambda: not slack.courier.sockets)
+    slack.dispatcher.drop_sockets()
+    await eventually(lambda: not slack.dispatcher.sockets)

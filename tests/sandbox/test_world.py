@@ -26,7 +26,7 @@ async def test_deleting_a_post_sends_an_event(world, client):
     thread = await world.say("hello")
     post = await client.chat_postMessage(channel=OPS, thread_ts=thread.ts, text="Hello.")
     await thread.delete(post)
-    events = [delivery.payload["event"] for delivery in world.slack.courier.deliveries]
+    events = [delivery.payload["event"] for delivery in world.slack.dispatcher.deliveries]
     deletion = next(event for event in events if event.get("subtype") == "message_deleted")
     assert deletion["deleted_ts"] == post["ts"]
     assert deletion["previous_message"]["text"] == "Hello."

@@ -29,17 +29,17 @@ class Listener:
 @asynccontextmanager
 async def listening(slack, client, socket_mode):
     listener = Listener()
-    app = AsyncApp(client=client, signing_secret=slack.courier.signing_secret, ignoring_self_events_enabled=False)
+    app = AsyncApp(client=client, signing_secret=slack.dispatcher.signing_secret, ignoring_self_events_enabled=False)
     app.use(listener.hear)
     if socket_mode:
         server = AsyncSocketModeHandler(app, slack.app_token, web_client=client, ping_interval=60)
         await server.connect_async()
-        await eventually(lambda: slack.courier.sockets)
+        await eventually(lambda: slack.dispatcher.sockets)
         listener.socket = server.client
     else:
         server = TestServer(app.web_app())
         await server.start_server()
-        slack.courier.urls.append(str(server.make_url("/slack/events")))
+        slack.dispatcher.urls.append(str(server.make_url("/slack/events")))
     try:
         yield listener
     finally:

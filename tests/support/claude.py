@@ -61,6 +61,11 @@ class RiggedClaude(Claude):
         self.hang_ups = []  # requests whose caller left before the end
         self.violations = []  # why requests were refused
         self._rules = []
+        self.app.router.add_get("/v1/models/{id}", self._model)
+
+    def environment(self):
+        """The variables that point a server here."""
+        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": "scripted"}
 
     def when(self, instructions, *answers):
         """Give these answers in turn, the last for good, to agents whose system text holds `instructions`.
@@ -93,6 +98,11 @@ class RiggedClaude(Claude):
             self.hang_ups.append(request)
             raise
         return response
+
+    async def _model(self, http):
+        names = {"type": "model", "id": http.match_info["id"], "display_name": "Scripted model", "lifecycle": "active"}
+        sizes = {"max_input_tokens": 1_000_000, "max_tokens": 128_000}
+        return web.json_response(names | sizes | {"created_at": "1970-01-01T00:00:00Z"})
 
     def _choose(self, request):
         answers = next((answers for marker, answers in self._rules if marker in request.system), [self.script])

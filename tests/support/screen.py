@@ -154,25 +154,27 @@ class Thread(Surface):
         return await self.say(f"{MENTION} {text}", user, **fields)
 
     async def edit(self, message, text):
-        self._slack.people.edit(message, text, blocks=mirrored(text))
-        await self._slack.courier.tried()
+        workspace = self._slack.workspace
+        edited = {"user": message["user"], "ts": workspace.now()}
+        workspace.update(message, {"text": text, "blocks": mirrored(text), "edited": edited})
+        await self._slack.dispatcher.tried()
 
     async def delete(self, message):
         """Delete anyone's message, as an admin of the workspace can."""
         workspace = self._slack.workspace
         workspace.delete(workspace.message(self.channel, message["ts"]))
-        await self._slack.courier.tried()
+        await self._slack.dispatcher.tried()
 
     async def react(self, name, user=ALICE, to=None):
         self._slack.workspace.react(user, self.channel, (to or self.root)["ts"], name)
-        await self._slack.courier.tried()
+        await self._slack.dispatcher.tried()
 
     async def press_stop(self, user=ALICE):
         self._slack.people.press_stop(user, self.channel, self.ts)
-        await self._slack.courier.tried()
+        await self._slack.dispatcher.tried()
 
 
 async def say(slack, user, channel, text, **fields):
     message = slack.people.say(user, channel, text, **{"blocks": mirrored(text)} | fields)
-    await slack.courier.tried()
+    await slack.dispatcher.tried()
     return message

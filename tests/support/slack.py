@@ -1,6 +1,5 @@
 """The Slack stand-in with what only tests need: a record of calls, faults and rate limits."""
 
-import asyncio
 import json
 import math
 import re
@@ -8,14 +7,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from aiohttp import web
 
-from bot.sandbox.courier import Courier
+from bot.commands.manifest import SCOPES
 from bot.sandbox.limits import objects
-from bot.sandbox.slack import Slack
+from bot.sandbox.slack import Slack, sign_in_page
+from tests.support.dispatcher import RiggedDispatcher
 from tests.support.waiting import Hold
 
 # Calls a minute. Methods that are not listed are in tier 4.
@@ -75,92 +75,24 @@ class Fault:
         self.times = 0
 
 
-@dataclass
-class Delivery:
-    """One attempt to deliver an event or an interaction."""
-
-    payload: dict
-    attempt: int
-    acknowledged: bool
-    ended: float = field(default_factory=time.time)
-
-
-class RiggedCourier(Courier):
-    """Records each delivery, and can lose events and break sockets."""
-
-    retry_delays = (0, 1, 5)
-
-    def __init__(self):
-        super().__init__()
-        self.deliveries = []
-        self.skip = lambda event: False  # events for which this is true are lost, with no retry
-        self.retries = True  # an event that is sent while this is false is not sent again
-        self.silent_sockets = set()
-        self._in_flight = set()
-        self._transports = {}  # by socket
-
-    async def send(self, payload, attempt=0):
-        is_event = "event" in payload
-        if is_event and self.skip(payload["event"]):
-            return {}
-        is_last_attempt = is_event and not self.retries
-        done = asyncio.Event()
-        self._in_flight.add(done)
-        try:
-            answer = await super().send(payload, attempt)
-            self.deliveries.append(Delivery(payload, attempt, answer is not None))
-            return {} if is_last_attempt else answer
-        finally:
-            self._in_flight.remove(done)
-            done.set()
-
-    async def tried(self):
-        """Wait until every event so far was acknowledged, or has failed once."""
-        await asyncio.sleep(0)
-        for done in list(self._in_flight):
-            await done.wait()
-
-    def silence_sockets(self, sockets=None):
-        """Leave the sockets open, but pass nothing more in either direction, as a dead route does. By default, all."""
-        for socket in set(sockets or self.sockets) - self.silent_sockets:
-            transport = self._transports[socket]
-            transport.set_protocol(_Deaf(transport.get_protocol()))
-            self.silent_sockets.add(socket)
-
-    def drop_sockets(self):
-        for transport in self._transports.values():
-            transport.abort()
-
-    async def refresh_sockets(self):
-        for socket in set(self.sockets) - self.silent_sockets:
-            await socket.send_json({"type": "disconnect", "reason": "refresh_requested"})
-
-    async def _serve(self, socket, request):
-        self._transports[socket] = request.transport  # the request forgets it when the connection closes
-        try:
-            await super()._serve(socket, request)
-        finally:
-            del self._transports[socket]
-            self.silent_sockets.discard(socket)
-
-    async def _push(self, socket, payload, attempt):
-        if socket in self.silent_sockets:
-            await asyncio.Event().wait()  # the caller's timeout ends this
-        return await super()._push(socket, payload, attempt)
-
-
-class _Deaf(asyncio.Protocol):
-    def __init__(self, protocol):
-        self.connection_lost = protocol.connection_lost
-
-
 class RiggedSlack(Slack):
+    """Records each call of the Web API, and makes calls fail or wait as a test asks."""
+
     def __init__(self):
-        super().__init__(RiggedCourier())
+        super().__init__(RiggedDispatcher())
+        self.courier = self.dispatcher  # the name that older tests use
+        self.scopes = list(SCOPES)
         self.calls = []
         self.rate_limited = False  # set it to enforce Slack's documented rates
         self._faults = []
         self._recent = defaultdict(list)
+
+    def environment(self, socket_mode=True):
+        """The variables that point a server here."""
+        common = {"SLACK_API_URL": f"{self.url}/api/", "SLACK_BOT_TOKEN": self.bot_token}
+        if socket_mode:
+            return common | {"SLACK_APP_TOKEN": self.app_token}
+        return common | {"SLACK_SIGNING_SECRET": self.dispatcher.signing_secret}
 
     def called(self, method):
         return [call for call in self.calls if fnmatchcase(call.method, method)]
@@ -206,9 +138,15 @@ class RiggedSlack(Slack):
 
     async def _record(self, request, call, args):
         response = await super().answer(request, call.method, args)
+        response.headers["x-oauth-scopes"] = ",".join(self.scopes)
         if not (result := json.loads(response.text))["ok"]:
             call.error, call.detail = result["error"], result["response_metadata"]["messages"][0]
         return response
+
+    async def _download(self, request):
+        if "files:read" not in self.scopes:
+            return sign_in_page()
+        return await super()._download(request)
 
     def _wait_for_quota(self, method, args):
         now = time.monotonic()

@@ -74,7 +74,7 @@ class World:
         await asyncio.gather(*(self.add_replica() for _ in range(replicas)))
 
     async def add_replica(self):
-        request_urls = [] if self.socket_mode else self.slack.courier.urls
+        request_urls = [] if self.socket_mode else self.slack.dispatcher.urls
         replica = Replica(self.folder, self.environment(), request_urls, self.python)
         self.replicas.append(replica)
         await replica.start()
@@ -98,12 +98,12 @@ class World:
 
     async def alert(self, text="", channel=ALERTS, **fields):
         message = self.slack.people.alert(channel, text, **fields)
-        await self.slack.courier.tried()
+        await self.slack.dispatcher.tried()
         return Thread(self.slack, message)
 
     async def invite_bot(self, channel, user=ALICE):
         self.slack.people.invite_bot(user, channel)
-        await self.slack.courier.tried()
+        await self.slack.dispatcher.tried()
 
     def remove_bot(self, channel):
         """Slack then sends no events from the channel, and refuses calls there with `not_in_channel`."""

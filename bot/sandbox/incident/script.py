@@ -9,7 +9,8 @@ from pipelines.history import STOPPED
 from pipelines.team import ASSIGN
 
 _CHECKOUT = {"service": "checkout"}
-_ROLL_BACK, _MEASURE = "Ask to roll checkout back", "Measure checkout again"
+_ROLL_BACK = "Ask to roll checkout back"
+_MEASURE = "Measure checkout again"
 _CAUSE = f"{BROKEN} cut the database pool from 50 connections to 5"
 _TABLE_HEAD = "| checkout | At first | Now |\n|---|--:|--:|"
 _FIGURES = re.compile(r"runs (v\d+): ([\d.]+%) of requests fail, and p95 latency is ([\d,]+ ms)")
@@ -20,10 +21,12 @@ _ONLY_A_SCRIPT = (
 )
 
 
-def play(request: Request) -> Reply:
-    parts = {ASSIGN: _lead, "logs": _investigator, "roll_back": _operator}
-    reply = next((parts[tool] for tool in request.tools if tool in parts), _reviewer)(request)
-    # Slow enough to follow, and free, so that no answer shows a cost that nobody paid.
+def scripted_reply(request: Request) -> Reply:
+    """The next reply of whichever agent is asking, which is known by its tools."""
+    agents = {ASSIGN: _lead, "logs": _investigator, "roll_back": _operator}
+    agent = next((agents[tool] for tool in request.tools if tool in agents), _reviewer)
+    reply = agent(request)
+    # The reply is slow enough to follow. It uses no tokens, so that no answer shows a cost that nobody paid.
     return replace(reply, pace=reply.pace or 0.04, usage={"input_tokens": 0, "output_tokens": 0})
 
 
@@ -47,13 +50,16 @@ def _assign(**tasks: str) -> Reply:
 
 
 def _answer(symptoms: str, action: str, measured: str) -> str:
-    before, now = _FIGURES.findall(symptoms)[0], _FIGURES.findall(measured)[0]
+    before = _FIGURES.findall(symptoms)[0]
+    now = _FIGURES.findall(measured)[0]
     rows = zip(("Version", "Failed requests", "p95 latency"), before, now, strict=True)
     table = "\n".join([_TABLE_HEAD, *(f"| {' | '.join(row)} |" for row in rows)])
     if now[0] == BROKEN:
-        state, advice = "Checkout is still failing", "someone needs to restore the pool size, or roll back"
+        state = "Checkout is still failing"
+        advice = "someone needs to restore the pool size, or roll back"
     else:
-        state, advice = "Checkout has recovered", f"restore the pool size before {BROKEN} ships again"
+        state = "Checkout has recovered"
+        advice = f"restore the pool size before {BROKEN} ships again"
     cause = f"Deploy {_CAUSE}, so requests timed out waiting for one."
     return f"**{state}.** {cause} {action}\n\n{table}\n\n**Next:** {advice}."
 
