@@ -3,36 +3,23 @@
 import asyncio
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipelines.tools import Capture, Json, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, invalid
+from pipelines.tools.command_words import program_positions, reaches_shell, script_positions
 from pipelines.tools.endings import reported_failure
 from pipelines.tools.process import Child
 from pipelines.tools.template import HOLE, Template, clean_environment, require_secrets, schema_of, values_of
 
-_SHELL = re.compile(r"(a|ba|c|da|fi|k|mk|tc|z)?sh|pwsh")
-_INTERPRETER = re.compile(r"python[\d.]*|node(js)?|perl|ruby|php|lua|[gm]?awk")
-_CODE_OPTION = re.compile(r"-[a-zA-Z]*[ceE]|--(command|eval)")
-_OPTION_WITH_VALUE = re.compile(r"[-+][a-z]*[oO]|-[WX]|--(rcfile|init-file|require)")
-# Programs that run another, each with its options that take a value.
-_WRAPPERS = {
-    "env": ("-u", "-C"),
-    "sudo": ("-u", "-g"),
-    "doas": ("-u",),
-    "timeout": ("-s", "-k"),
-    "nice": ("-n",),
-    "nohup": (),
-    "setsid": (),
-    "xargs": (),
-}
-_JOINERS = {"ssh", "su", "runuser", "watch", "flock"}  # they hand their words to a shell
 _LOADERS = re.compile(r"PATH|(BASH_)?ENV|(DY)?LD_\w+")  # variables that choose what code runs
 
 
 @dataclass(kw_only=True, eq=False)
 class CommandTool(Tool):
+    """A tool that runs one program, with the call's arguments in the placeholders of its words."""
+
     command: Sequence[str]
     args: Mapping[str, Json] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
@@ -43,12 +30,13 @@ class CommandTool(Tool):
         if isinstance(self.command, str) or not self.command:
             raise ValueError('command must be a list of words, such as ["kubectl", "get", "pods"].')
         require_secrets(self.env.values(), self.secrets)
-        programs, scripts = set(_programs(self.command)), _scripts(self.command)
-        # In a script, `${VAR}` is the interpreter's to read: a secret pasted into it would be code.
+        programs = program_positions(self.command)
+        scripts = script_positions(self.command)
+        # A secret that was pasted into a script would be code, so the interpreter reads `${VAR}` there itself.
         self._words = [Template(word, {} if at in scripts else self.secrets) for at, word in enumerate(self.command)]
         self._env = {name: Template(value, self.secrets) for name, value in self.env.items()}
         self._options_end = self.command.index("--") if "--" in self.command else len(self.command)
-        self._reaches_shell = any(Path(word).name in _JOINERS for word in self.command)
+        self._reaches_shell = reaches_shell(self.command)
         for at, word in enumerate(self._words):
             if word.names:
                 self._refuse_misplaced(at, word, programs, scripts)
@@ -137,42 +125,3 @@ def _fill_word(word: Template, values: Mapping[str, str]) -> str:
         if "://" in word.shape and re.search(r"[\\?#&%\s{}\[\]]", value):
             raise invalid([name], "it is one part of a URL, so it cannot hold spaces or any of \\?#&%{}[]")
     return word.fill(values)
-
-
-def _programs(command: Sequence[str]) -> Iterator[int]:
-    """The places of the words that name a program: the first, and those that `sudo` and its kin run."""
-    at = 0
-    while at < len(command):
-        yield at
-        with_value = _WRAPPERS.get(Path(command[at]).name)
-        if with_value is None:
-            return
-        at += 1
-        while at < len(command) and re.match(r"-|\w+=|[\d.]+[smhd]?$", command[at]):
-            at += 2 if command[at] in with_value else 1
-
-
-def _scripts(command: Sequence[str]) -> set[int]:
-    """The places of the words that an interpreter takes for code, wherever it is: `kubectl exec` may run one."""
-    programs = set(_programs(command))
-    scripts: set[int] = set()
-    for start, word in enumerate(command[:-1]):
-        if start - 1 in scripts and not command[start + 1].startswith("-"):  # a script's `$0`, often "sh"
-            continue
-        name = Path(word).name
-        # Elsewhere "node" is just a word, as in `kubectl get node`.
-        is_run = start in programs or command[start - 1] == "--" or _CODE_OPTION.fullmatch(command[start + 1])
-        if not (_SHELL.fullmatch(name) or (is_run and _INTERPRETER.fullmatch(name))):
-            continue
-        at = start + 1
-        while at < len(command):
-            option = command[at]
-            if name.endswith("awk") and option in ("-v", "-F"):
-                at += 2
-                continue
-            scripts.add(at)
-            goes_on = option.startswith(("-", "+")) or _OPTION_WITH_VALUE.fullmatch(command[at - 1])
-            at += 1
-            if not goes_on and not (command[at - 2] == "-e" and "-e" in command[at : at + 1]):  # perl -e A -e B
-                break
-    return scripts
