@@ -283,6 +283,8 @@ class McpServer:
 
 @dataclass
 class _Selection:
+    """Those of a server's tools whose names match some globs."""
+
     globs: tuple[str, ...]
     chosen: Sequence[Tool] = ()
 

@@ -36,6 +36,8 @@ os.register_at_fork(after_in_child=_close_guard_pipes)
 
 
 class _Guard:
+    """The shell that kills a child's group when its pipe from this process closes."""
+
     def __init__(self) -> None:
         reading_end, self._pipe = os.pipe()
         try:
