@@ -1,8 +1,10 @@
 import os
 import shutil
+import sys
 
 import pytest
 
+from tests.support import forking
 from tests.support.processes import RedisServer
 from tests.support.world import World
 
@@ -25,6 +27,21 @@ def _forbid_skip(report):
     if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("TOUCHLINE_NO_SKIPS") == "1":
         report.outcome, report.longrepr = "failed", f"TOUCHLINE_NO_SKIPS=1 forbids this. {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    server = forking.ForkServer()
+    yield server
+    server.close()
+
+
+@pytest.fixture(autouse=True)
+def fork_commands(request, fork_server):
+    """Start this test's `touchline` commands as forks, unless it is marked `no_fork`."""
+    is_forbidden = request.node.get_closest_marker("no_fork") or os.environ.get("TOUCHLINE_NO_FORK") == "1"
+    is_safe = sys.platform == "linux"  # The system libraries of macOS may crash in a fork.
+    forking.server = fork_server if is_safe and not is_forbidden else None
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from tempfile import TemporaryFile
 
 from bot.database import connect
 from bot.threads import events as t
@@ -11,6 +12,7 @@ from bot.threads.catalog import Catalog
 from bot.threads.store import Store, Update
 from pipelines import events as e
 from pipelines import log
+from tests.support import forking
 
 ONE_AGENT = """
 askers = ["everyone"]
@@ -28,11 +30,22 @@ python = "probes:deploy"
 async def touchline(folder, *arguments, env=None, python=(), code=0):
     """The environment holds only `env`. It runs in a thread, so that the stand-ins can answer it."""
     command = [sys.executable, *python, "-m", "bot", *map(str, arguments)]
-    options = {"cwd": folder, "env": env or {}, "stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
-    result = await asyncio.to_thread(subprocess.run, command, timeout=120, **options)
+    result = await asyncio.to_thread(_run, command, folder, env or {})
     assert result.returncode == code, result.stdout + result.stderr
     assert "Traceback" not in result.stderr
     return result
+
+
+def _run(command, folder, env):
+    with TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+        process = forking.start(command, stdout=stdout, stderr=stderr, cwd=folder, env=env)
+        try:
+            process.wait(timeout=120)
+        finally:
+            process.kill()
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(command, process.returncode, stdout.read(), stderr.read())
 
 
 def rows(result):

@@ -3,7 +3,6 @@
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,6 +14,7 @@ import psutil
 import redis
 
 from bot.embedded import find_server
+from tests.support import forking
 from tests.support.waiting import PATIENCE, eventually
 
 
@@ -41,9 +41,7 @@ class Process:
 
     def spawn(self):
         with self.log_path.open("ab") as log:
-            self.process = subprocess.Popen(
-                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **self._options
-            )
+            self.process = forking.start(self._command, stdout=log, stderr=log, **self._options)
 
     def kill(self):
         """SIGKILL this process alone. Its children live on, as they would, until `close`."""
