@@ -14,3 +14,18 @@ def test_costs_agree_with_the_price_list_on_both_sides_of_a_tier(model, fresh):
     )
 
     assert priced(model, usage).cost == pytest.approx(float(genai_prices.calc_price(counts, model).total_price))
+
+
+def test_a_configured_price_also_sets_the_rates_for_the_cache():
+    usage = {
+        "input_tokens": 1_000_000,
+        "cache_creation_input_tokens": 2_000_000,
+        "cache_read_input_tokens": 10_000_000,
+        "output_tokens": 100_000,
+    }
+    assert priced("claude-sonnet-5-6", usage, (2, 10)).cost == 2 + 5 + 2 + 1
+
+
+def test_a_model_with_no_price_costs_only_its_searches():
+    usage = {"input_tokens": 1_000, "output_tokens": 700, "server_tool_use": {"web_search_requests": 2}}
+    assert priced("private-model", usage).cost == 0.02
