@@ -51,7 +51,10 @@ def main(config_path: Path | None) -> None:
 
 async def stop_signal() -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # `nohup` has asked for it to be ignored
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await stop.wait()
 
@@ -93,17 +96,26 @@ async def serving(
         intake = Intake(services, workers)
         bolt = intake.bolt(settings.slack_signing_secret)
         sockets = Sockets(bolt, settings.slack_app_token) if settings.slack_app_token else None
+        if sockets:
+            services.replica.misses_events = sockets.may_have_missed
+        await services.replica.beat()
         await enter(_listening(_web_app(services, workers, bolt, sockets), settings))
 
-        services.spawn(workers.listen())
+        services.spawn(services.replica.keep_listening())
+        services.spawn(services.replica.keep_beating())
         services.spawn(services.ledger.keep())
         services.spawn(redis.follow())
-        sources = [services.spawn(timers.keep_time(services))]
+        sources = [
+            services.spawn(timers.keep_time(services)),
+            services.spawn(services.queue.dispatch(workers.start_queued)),
+        ]
         if sockets:
             sources += map(services.spawn, (sockets.keep(), Missed(services, sockets, intake.on_event).keep()))
         gc.freeze()  # what start-up made lives for good, and need not be scanned again
         gc.set_threshold(10_000, 2, 2)  # fewer young collections, and full ones as often, since states hold cycles
-        observe.logger.info("ready", mode="socket" if sockets else "http", port=settings.port, replica=services.replica)
+        observe.logger.info(
+            "ready", mode="socket" if sockets else "http", port=settings.port, replica=services.replica.id
+        )
         try:
             yield services
         finally:
@@ -134,6 +146,7 @@ async def _drain(services: Services, workers: Workers, sources: list[asyncio.Tas
         task.cancel()
     if services.background:
         await asyncio.wait(services.background, timeout=2)
+    await services.replica.leave()
 
 
 def _web_app(services: Services, workers: Workers, bolt: AsyncApp, sockets: Sockets | None) -> web.Application:

@@ -14,7 +14,15 @@ from docket import Docket
 from redis.asyncio import RedisCluster
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.sentinel import SentinelConnectionPool
-from redis.exceptions import NoScriptError, RedisClusterException, RedisError
+from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import (
+    NoPermissionError,
+    NoScriptError,
+    OutOfMemoryError,
+    RedisClusterException,
+    RedisError,
+    ResponseError,
+)
 
 from bot.errors import SetupError
 from bot.observe import logger
@@ -25,8 +33,15 @@ TIMEOUT = 2.5  # Slack waits three seconds for an acknowledgement
 _CONNECTIONS = 32
 _WAIT_FOR_REPLICA = ("WAIT", 1, 2000)
 _REPLICA_GRACE = 6  # seconds; a replica that has left may have been promoted, which takes a moment to hear of
+_LARGE = 250_000  # bytes; Redis closes the connection on a value that is past its limit, which is at least 1 MB
+_SLOWEST = 5_000_000  # bytes a second, for the timeout of a large value
+_MOST_REFUSALS = 5
 _NOW = "local clock = redis.call('TIME') local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
 Result = TypeVar("Result")
+
+
+class IncurableError(Exception):
+    """Redis takes other writes, but keeps refusing this one."""
 
 
 class Script:
@@ -44,6 +59,7 @@ class Database:
     def __init__(self, docket: Docket, client: Any) -> None:
         self.docket, self.client = docket, client
         self._waits: dict[str, tuple[str | int, ...]] = {}  # by primary
+        self._run_ids: dict[str, str] = {}  # by primary; a restart or a failover changes it
         self._replicated: dict[str, float] = {}  # when each was last seen with a replica
         self._slots = asyncio.Semaphore(_CONNECTIONS)  # past its size, the pool fails rather than waits
         self._durable_slots = asyncio.Semaphore(_CONNECTIONS)  # apart, since a wait for the disk can take a second
@@ -56,10 +72,46 @@ class Database:
         """Run a script. It may be sent again after a lost answer, so each one bears being run twice."""
         rest = (len(keys), *keys, *arguments)
         send = self._call_durably if durably else self.call
+        patience = TIMEOUT + sum(len(value) for value in arguments if isinstance(value, bytes | str)) / _SLOWEST
         try:
-            return await send("EVALSHA", script.sha, *rest)
+            return await send("EVALSHA", script.sha, *rest, patience=patience)
         except NoScriptError:
-            return await send("EVAL", script.source, *rest)
+            return await send("EVAL", script.source, *rest, patience=patience)
+
+    async def persist(self, attempt: Callable[[], Awaitable[Result]], scratch_key: str, size: int) -> Result:
+        """Try a write of `size` bytes through any outage. Raise `IncurableError` if it is the write that is at fault.
+
+        Errors do not say whether they will pass, so after each one a tiny write to the same primary is tried.
+        """
+        refusals = 0
+        warned = False
+        while True:
+            try:
+                return await attempt()
+            except OUTAGE as error:
+                if not warned:
+                    warned = True
+                    logger.warning("Redis did not take a write", error=type(error).__name__, bytes=size)
+                is_refusal = _may_be_refusal(error, size) and await self._takes_writes(scratch_key)
+                refusals = refusals + 1 if is_refusal else 0
+                if refusals == _MOST_REFUSALS:
+                    raise IncurableError(f"{type(error).__name__} on a write of {size:,} bytes") from error
+            await asyncio.sleep(0.25)
+
+    def run_id(self, key: str) -> str:
+        """Names the run of the server process that holds this key, as last seen."""
+        return self._run_ids.get(_name(self._node_of(key)), "")
+
+    async def current_run_id(self, key: str) -> str:
+        await self._inspect(self._node_of(key))
+        return self.run_id(key)
+
+    async def _takes_writes(self, scratch_key: str) -> bool:
+        try:
+            await self.run(_TOUCH, [scratch_key])
+        except OUTAGE:
+            return False
+        return True
 
     async def replicated(self, key: str) -> None:
         """Wait until a replica, where there is one, has all that was written to this scratch key's primary."""
@@ -69,13 +121,13 @@ class Database:
     def _node_of(self, key: str) -> ClusterNode | None:
         return self.client.get_node_from_key(key) if isinstance(self.client, RedisCluster) else None
 
-    async def _call_durably(self, *command: Any) -> Any:
+    async def _call_durably(self, *command: Any, patience: float) -> Any:
         """The wait covers only its own connection's writes, so both go in one pipeline."""
         node = self._node_of(command[3])
         if not (wait := self._waits.get(_name(node), _WAIT_FOR_REPLICA)):
-            return await self.call(*command)
+            return await self.call(*command, patience=patience)
         async with (
-            asyncio.timeout(2 * TIMEOUT),
+            asyncio.timeout(patience + TIMEOUT),
             self._durable_slots,
             self.client.pipeline(transaction=False) as pipeline,
         ):
@@ -115,6 +167,7 @@ class Database:
         async with asyncio.timeout(2 * TIMEOUT):
             server: dict[str, Any] = await self.client.info(**_target(node))
         name, wait = _name(node), durability_wait([server])
+        self._run_ids[name] = str(server.get("run_id", ""))
         if wait == _WAIT_FOR_REPLICA:
             self._replicated[name] = time.monotonic()
         elif time.monotonic() < self._replicated.get(name, -math.inf) + _REPLICA_GRACE:
@@ -128,9 +181,19 @@ class Database:
 async def patiently(attempt: Callable[[], Awaitable[Result]]) -> Result:
     """Try until Redis is back."""
     while True:
-        with suppress(*OUTAGE):
+        try:
             return await attempt()
+        except OUTAGE as error:
+            if isinstance(error, NoPermissionError) or "WRONGTYPE" in str(error):
+                raise IncurableError(type(error).__name__) from error
         await asyncio.sleep(0.25)
+
+
+def _may_be_refusal(error: BaseException, size: int) -> bool:
+    """A timeout or a full server says nothing about the write itself."""
+    if isinstance(error, ResponseError):
+        return not isinstance(error, OutOfMemoryError)
+    return size > _LARGE and isinstance(error, RedisConnectionError | ConnectionError)
 
 
 def _name(node: ClusterNode | None) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import uuid
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +17,8 @@ from bot.threads.cache import Cache
 from bot.threads.catalog import Catalog
 from bot.threads.ledger import Ledger
 from bot.threads.people import People
+from bot.threads.queue import RunQueue
+from bot.threads.replicas import Replica
 from bot.threads.rights import Facts
 from bot.threads.store import Store
 
@@ -32,13 +33,14 @@ class Services:
     def __post_init__(self) -> None:
         self.store, self.catalog, self.cache = Store(self.database), Catalog(self.database), Cache()
         self.ledger, self.quota = Ledger(self.database, self.config), Quota(self.database)
-        self.replica = uuid.uuid4().hex[:12]
+        self.replica = Replica(self.database)
+        self.queue = RunQueue(self.database, self.config.limits.live_runs)
         self.people = People(self.slack)
         self.groups = [name for name in people_named(self.config) if is_group(name)]
         self.background: set[asyncio.Task[Any]] = set()
 
     def facts(self, channel: str) -> Facts:
-        return Facts(self.config, channel, self.people.groups, self.crew.tool, time.time())
+        return Facts(self.config, channel, self.people.groups, self.crew.tool, time.time(), self.people.known)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run something that nobody waits for."""

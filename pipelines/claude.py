@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic_core import from_json, to_json
 
+from pipelines.log import MAX_FILE_BYTES
 from pipelines.model import ModelError, Request, Response
 from pipelines.prices import Price, priced
 from pipelines.tools import File, Json
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "claude-sonnet-5-6"
 IDLE_SECONDS = 120  # a live stream is pinged far more often
 DEADLINE_SECONDS = 3600  # pings alone must not keep a reply open for ever
+_BYTES_PER_TOKEN = 4
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _TOO_LONG = re.compile(
     r"too long|too large|too many (images|pages)|maximum of \d+ (images|PDF)|process (image|PDF)", re.I
@@ -51,10 +53,20 @@ class Claude:
     client: "anthropic.AsyncAnthropic | None" = None
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
+        client = self.client or await _shared_client()
+        reading = _Reading(on_text)
+        try:
+            return await self._send(client, request, reading)
+        except asyncio.CancelledError:
+            # Until its stream begins, Claude has not said how large the request is.
+            usage = reading.usage_so_far() or {"input_tokens": _estimated_tokens(request)}
+            request.on_abandon(priced(self.model, usage, self.price))
+            raise
+
+    async def _send(self, client: "anthropic.AsyncAnthropic", request: Request, reading: "_Reading") -> Response:
         import anthropic
         import httpx2
 
-        client, reading = self.client or await _shared_client(), _Reading(on_text)
         try:
             body = self._body(request)
             response = await client.post("/v1/messages", content=body, cast_to=httpx2.Response, stream=True)
@@ -71,10 +83,13 @@ class Claude:
                 raise ModelError("Claude cannot be reached.", "unreachable", wait=0.5) from error
         except (httpx2.HTTPError, TimeoutError, ValueError, LookupError):
             pass  # reported below, like any other stream that did not finish
-        usage = priced(self.model, reading.usage, self.price)
+        usage = priced(self.model, reading.usage_so_far(), self.price)
         if not reading.finished:
             raise ModelError(reading.error or "Claude's reply was cut off.", "passing", wait=0.5, usage=usage)
-        files = [await _download(client, file_id) for file_id in _made_files(reading.content)]
+        files: list[File] = []
+        for file_id in _made_files(reading.content):
+            room = MAX_FILE_BYTES - sum(len(file.content) for file in files)
+            files.append(await _download(client, file_id, room))
         return Response(reading.content, reading.stop_reason, usage, files, reading.detail)
 
     def _body(self, request: Request) -> bytes:
@@ -102,6 +117,14 @@ class _Reading:
         self.finished = self._broken = False
         self._on_text, self._rest = on_text, bytearray()
         self._pieces: dict[str, list[str]] = {}  # of the open block, by field
+        self._characters = 0  # in the blocks that are closed
+
+    def usage_so_far(self) -> Json:
+        """Claude counts its output only at the end, so that of an unfinished reply is estimated from its length."""
+        if self.stop_reason or not self.usage:
+            return self.usage
+        characters = self._characters + sum(len(piece) for pieces in self._pieces.values() for piece in pieces)
+        return self.usage | {"output_tokens": (self.usage.get("output_tokens") or 0) + characters // _BYTES_PER_TOKEN}
 
     def feed(self, chunk: bytes) -> None:
         self._rest += chunk
@@ -144,6 +167,7 @@ class _Reading:
     def _close(self, block: Json) -> None:
         for key, pieces in self._pieces.items():
             whole = "".join(pieces)
+            self._characters += len(whole)
             if key != "partial_json":
                 block[key] = (block.get(key) or "") + whole
             elif whole:
@@ -152,6 +176,12 @@ class _Reading:
                 except ValueError:  # reading on shows whether it ran out of tokens
                     self._broken = True
         self._pieces = {}
+
+
+def _estimated_tokens(request: Request) -> int:
+    """Images and PDFs are left out, because their bytes say little about their tokens."""
+    blocks = [block for message in request.messages for block in message["content"] if "source" not in block]
+    return len(to_json([request.system, request.tools, blocks])) // _BYTES_PER_TOKEN
 
 
 def _refused(error: "anthropic.APIStatusError") -> ModelError:
@@ -182,11 +212,14 @@ def _made_files(content: list[Json]) -> list[str]:
     return [item["file_id"] for items in outputs if isinstance(items, list) for item in items if "file_id" in item]
 
 
-async def _download(client: "anthropic.AsyncAnthropic", file_id: str) -> File:
+async def _download(client: "anthropic.AsyncAnthropic", file_id: str, room: int) -> File:
     import anthropic
 
     try:
         about = await client.files.retrieve_metadata(file_id)
+        if (about.size_bytes or 0) > room:
+            note = f"The file {about.filename} was made, but one reply's files may total {MAX_FILE_BYTES:,} bytes."
+            return File(name=f"{file_id}-missing.txt", content=note.encode())
         return File(name=about.filename, content=await (await client.files.download(file_id)).read())
     except anthropic.APIError as error:
         note = f"The file {file_id} was made, but could not be fetched from Anthropic: {error.message}"

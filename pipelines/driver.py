@@ -13,6 +13,7 @@ from pipelines.records import Call, Reply, Stage
 from pipelines.state import State
 from pipelines.tools import Json
 
+MAX_TOOL_CALLS = 32  # running at once; the rest wait
 CROWD = 16  # with more jobs than this, those that end together share one planning pass
 CUT_SHORT = (
     "The call was interrupted while it ran. Its outcome is unknown and must be checked before it is tried again."
@@ -26,6 +27,10 @@ class Job:
     key: Hashable
     work: Callable[[], Awaitable[e.Event]]
     call: Call | None = None
+
+    @property
+    def is_running_write(self) -> bool:
+        return self.call is not None and self.call.stage == "running" and self.call.effect != "read"
 
 
 Plan = Iterator[e.Event | Job]
@@ -50,7 +55,8 @@ class Driver:
         self.entry, self.state, self.host = entry, state, host
         self.halted = False  # a halted driver starts no job
         self.failure: Exception | None = None  # a fault of the program or the host, for the owner to raise
-        self.queued: dict[Call, Json] = {}  # writes that wait their turn, with the arguments that were reviewed
+        self.reviewed: dict[Call, Json] = {}  # calls that only wait their turn, with the arguments that were reviewed
+        self.attempts: set[tuple[str, int]] = set()  # the call id and attempt of each tool call in progress here
         self._planned = True
         self._running: dict[Hashable, tuple[Job, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -86,7 +92,7 @@ class Driver:
         """Start nothing more, and drop what can be done again. Writes that have begun go on."""
         self.halted = True
         for key, (job, task) in list(self._running.items()):
-            if not (job.call and job.call.stage == "running" and job.call.effect != "read"):
+            if not job.is_running_write:
                 del self._running[key]
                 task.cancel()
 
@@ -138,18 +144,26 @@ class Driver:
                 return jobs
 
     def _plan_run(self) -> Plan:
-        if run := self.state.live:
-            yield from close(run.root, "interrupted") if run.stop else self.plan(self.entry, run.root)
+        if (run := self.state.live) and run.stop:
+            writes = [job for job, _ in self._running.values() if job.is_running_write]
+            yield from writes if writes and run.stop.after_writes else close(run.root, "interrupted")
+        elif run:
+            yield from self.plan(self.entry, run.root)
         elif self.state.waiting is not None:
-            self.queued.clear()
+            self.reviewed.clear()
             yield self.opening(self.entry, "entry")
 
     def _start(self, jobs: list[Job]) -> None:
         if not jobs or not (run := self.state.live):
             return
         thinking = sum(job.call is None for job, _ in self._running.values())
+        calling = len(self._running) - thinking
         for job in jobs:
-            if job.call is None:
+            if job.call:
+                if calling >= MAX_TOOL_CALLS:
+                    continue
+                calling += 1
+            else:
                 if run.at_limit:
                     continue
                 if reason := self.host.limit_reached(run, thinking):

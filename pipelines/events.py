@@ -82,6 +82,14 @@ class RetryEvent(Event):
     down: bool = False  # the model cannot be reached, and is being waited for
 
 
+class AbandonedEvent(Event):
+    """A model call was dropped before it ended, as by a stop. It is still billed, so `usage` is an estimate."""
+
+    agent: str
+    run_id: str
+    usage: Usage
+
+
 class SummaryEvent(Event):
     """An agent's history no longer fitted, and this stands in for it."""
 
@@ -97,12 +105,20 @@ class CheckEvent(Event):
 class ToolStartEvent(Event):
     tool_call: ToolCall
     effect: Effect = "write"
+    process: str = ""  # which process began a write, so that another can ask whether it is still running
+
+
+class StartUndoneEvent(Event):
+    """The call's start was stored, but the call did not begin, because it has to be checked again first."""
+
+    call_id: str
 
 
 class ToolResultEvent(Event):
     call_id: str
     content: str
     status: Status = "ok"
+    uncertain: bool = False  # it failed, but may have had an effect
     files: list[File] = []
 
 
@@ -114,6 +130,8 @@ class LateResultEvent(Event):
     attempt: int
     content: str
     status: Status = "ok"
+    uncertain: bool = False
+    files: list[File] = []
 
 
 class VerdictEvent(Event):
@@ -144,6 +162,7 @@ class RequireOutcomeEvent(Event):
     tool_call: ToolCall
     reason: str
     still_running: bool = False
+    definition: str = ""  # of the tool, which a decision to run the call again approves
 
 
 class RequireContinueEvent(Event):
@@ -192,3 +211,4 @@ class ContinueEvent(Event):
 class UserInterruptEvent(Event):
     by: str = ""
     reason: str = ""  # where no person did it, such as "at its limit"
+    after_writes: bool = False  # writes that have begun finish first

@@ -14,6 +14,12 @@ from pipelines.records import Call, Reply, Round
 from pipelines.tools import Json
 from pipelines.tools.results import MAX_RESULT_BYTES, cut
 
+VERSION = 2  # raise it when an old log is told in new words, so that thinking signed over the old words is dropped
+
+CERTAINLY_FAILED = "This call certainly failed and had no effect, so you may try it again."
+UNCERTAINLY_FAILED = (
+    "This call failed, but it may have had an effect first. Check before you repeat it: a repeat needs approval."
+)
 NUDGE = "Your reply was empty. Answer now, in words."
 STOPPED = "The request above was stopped. Do not carry on with it unless you are asked again."
 WITHHELD = "(This is left out, because you declined to go on after it.)"
@@ -152,8 +158,19 @@ def _remote(reply: Reply, block: Json) -> str:
 
 
 def _writes(reply: Reply) -> str:
-    ran = [f"- {c.name} {_json(c.arguments)}: {c.status}" for c in reply.all_calls() if c.is_started_write]
-    return "\nThese writes have already run, so do not repeat them:\n" + "\n".join(ran) if ran else ""
+    writes = [call for call in reply.all_calls() if call.is_started_write]
+    lines = [f"- {call.name} {_json(call.arguments)}: {_write_ending(call)}" for call in writes]
+    return "\nThese writes have already been started:\n" + "\n".join(lines) if lines else ""
+
+
+def _write_ending(call: Call) -> str:
+    if call.status == "ok":
+        return "It succeeded, so do not repeat it."
+    if call.status != "error":
+        return "Its outcome is unknown, so do not repeat it."
+    if call.effect == "idempotent":
+        return "It failed, and it is safe to try again."
+    return UNCERTAINLY_FAILED if call.uncertain else CERTAINLY_FAILED
 
 
 def _json(value: object) -> str:

@@ -16,6 +16,7 @@ class Ruling(NamedTuple):
 class Host:
     instructions = ""  # added to every agent's
     secrets = Secrets()
+    process = ""  # logged with each write's start
 
     def record(self, event: Event) -> None:
         """Log an event, which the state already reflects."""
@@ -33,7 +34,12 @@ class Host:
         """Bring this result to whichever driver has the conversation now."""
 
     def review(self, call: Call, tool: Tool, arguments: Json) -> Ruling:
+        """What the call needs. A `ToolError` says that its arguments cannot be judged, and why."""
         return Ruling(tool.default_approval, "This tool is switched off.")
+
+    def definition(self, tool: Tool) -> str:
+        """What an approval covers besides the arguments. When it changes, the call is asked about again."""
+        return tool.definition
 
     def stands(self, call: Call, tool: Tool) -> bool:
         """Whether the approval that a call was given still suffices."""
@@ -41,6 +47,18 @@ class Host:
 
     async def before_call(self, call: Call, tool: Tool) -> None:
         """Wait until the call may start. It is reviewed once more afterwards."""
+
+    def may_have_run(self, call: Call) -> str | None:
+        """Why a write may have run although the log does not say so."""
+        return None
+
+    def may_begin(self, call: Call) -> bool:
+        """Whether what `before_call` found still holds, now that the write's start is stored."""
+        return True
+
+    async def is_running_elsewhere(self, call: Call) -> bool:
+        """Whether the process that started this write may still be running it."""
+        return False
 
     def context(self, call: Call) -> ToolContext:
         return ToolContext(call_id=call.id)

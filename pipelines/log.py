@@ -7,7 +7,9 @@ from pydantic_core import from_json, to_json
 
 from pipelines.events import Event
 
-FORMAT = 1
+FORMAT = 2
+READABLE_FORMATS = (1, 2)  # format 2 only adds events and fields, so format 1 is read as it is
+MAX_FILE_BYTES = 25_000_000  # of the files in one event, together
 MOST_DEPTH = 50  # of a value in an event: a record that is nested 200 deep cannot be read back
 
 
@@ -27,8 +29,8 @@ def encode(events: Iterable[Event], record_id: str = "") -> bytes:
 
 def decode(record: bytes) -> list[Event]:
     data = from_json(record)
-    if data["format"] != FORMAT:
-        raise UnknownFormatError(f"a record has format {data['format']}, and this release reads format {FORMAT}")
+    if data["format"] not in READABLE_FORMATS:
+        raise UnknownFormatError(f"a record has format {data['format']}, and this release reads up to {FORMAT}")
     try:
         return [Event.types[name].model_validate(fields) for name, fields in data["events"]]
     except (KeyError, ValidationError) as error:

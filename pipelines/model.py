@@ -16,6 +16,7 @@ class Request:
     tools: Sequence[Json]
     messages: Sequence[Json]
     max_tokens: int = 32_000
+    on_abandon: Callable[[Usage], None] = lambda usage: None  # a model that is cancelled reports its usage here
 
 
 @dataclass

@@ -34,7 +34,9 @@ class Call:
     definition: str = ""  # of the tool, when a person was last asked
     effect: Effect = "read"  # known from its first start
     starts: int = 0
+    process: str = ""  # the one that last started it, if it is a write
     status: Status | None = None
+    uncertain: bool = False  # it failed, but may have had an effect
     result: str = ""
     member: "Reply | None" = None  # for an assignment
 

@@ -46,7 +46,10 @@ class State:
             case e.LateResultEvent():
                 self._late(event)
             case e.UserInterruptEvent() if self.live:
-                self.live.stop = self.live.stop or event
+                if not self.live.stop or self.live.stop.after_writes:
+                    self.live.stop = event
+            case e.AbandonedEvent() if self.run and self.run.root.id == event.run_id:
+                self.run.cost += event.usage.cost
             case _ if self.run and event.reply_id in self.replies:
                 self._advance(self.run, self.replies[event.reply_id], event)
 
@@ -59,8 +62,15 @@ class State:
             case e.ToolStartEvent():
                 call = self._stage(reply, event.tool_call)
                 call.stage, call.effect, call.starts = "running", event.effect, call.starts + 1
+                call.process = event.process
+            case e.StartUndoneEvent():
+                call = reply.batch[event.call_id]
+                call.starts -= 1
+                call.stage = "approved" if call.definition or call.starts else "new"
             case e.ToolResultEvent():
-                self._settle(reply.batch[event.call_id], event.status, event.content)
+                call = reply.batch[event.call_id]
+                call.uncertain = event.uncertain
+                self._settle(call, event.status, event.content)
             case e.RequireUserConfirmEvent():
                 for shown in event.tool_calls:
                     call = self._stage(reply, shown)
@@ -76,7 +86,9 @@ class State:
                 for result in event.execution_results:
                     self._settle(reply.batch[result.call_id], result.status, result.content)
             case e.RequireOutcomeEvent():
-                reply.batch[event.tool_call.id].stage = "unknown"
+                call = reply.batch[event.tool_call.id]
+                call.stage = "unknown"
+                call.definition = call.definition or event.definition
             case e.OutcomeEvent():
                 self._resolve(reply.batch[event.call_id], event)
             case e.CheckEvent():
@@ -200,7 +212,7 @@ class State:
         if call.is_started_write:
             if status == "ok":
                 self.unsure.pop(call.signature, None)
-            elif status != "error":
+            elif status != "error" or call.uncertain:
                 self.unsure[call.signature] = call.id
         reply = call.reply
         if all(sibling.stage == "done" for sibling in reversed(reply.batch.values())):
@@ -211,9 +223,11 @@ class State:
     def _late(self, event: e.LateResultEvent) -> None:
         call = self.call(event.reply_id, event.call_id)
         if call and call.starts == event.attempt:
+            call.uncertain = event.uncertain
             self._settle(call, event.status, event.content)
         else:
-            self.unsure = {key: call_id for key, call_id in self.unsure.items() if call_id != event.call_id}
+            if not event.uncertain:
+                self.unsure = {key: call_id for key, call_id in self.unsure.items() if call_id != event.call_id}
             self._hear(history.late_note(event.name, event.status, event.content))
 
     def _end(self, run: Run, reply: Reply, event: e.ReplyEndEvent) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from pipelines import events as e
@@ -31,8 +31,8 @@ _FINAL = ("fatal", "declined", "unreachable")
 async def think(reply: Reply, model: Model, system: str, tools: Sequence[Json], setup: str, driver: Driver) -> e.Event:
     """The agent's next complete reply, or else its ending."""
     context, host = reply.context, driver.host
-    setup = digest([setup, system])
-    request = Request(system, tools, [])
+    setup = digest([setup, system, history.VERSION])
+    request = Request(system, tools, [], on_abandon=_abandon_logger(reply, driver))
     forget = context.setup != setup
     summary_size = SUMMARY_INPUT_BYTES if context.tokens > SUMMARISE_AT and not reply.steps else 0
     summarised, attempts, outages, down_since = False, 0, 0, 0.0
@@ -78,6 +78,18 @@ async def think(reply: Reply, model: Model, system: str, tools: Sequence[Json], 
                 await asyncio.sleep(_backoff(error.wait, attempts + outages))
 
 
+def _abandon_logger(reply: Reply, driver: Driver) -> Callable[[e.Usage], None]:
+    """A function that logs the cost of a dropped model call. By then the reply, and even its run, may have ended."""
+    assert driver.state.run
+    run_id = driver.state.run.root.id
+
+    def log_usage(usage: e.Usage) -> None:
+        driver.append(e.AbandonedEvent(agent=reply.name, run_id=run_id, usage=usage))
+        driver.host.changed()
+
+    return log_usage
+
+
 def _backoff(least: float, failures: int) -> float:
     return max(least, min(least * 2 ** min(failures - 1, 6), 15) * random.uniform(0.75, 1))
 
@@ -112,7 +124,8 @@ async def _summarise(reply: Reply, model: Model, size: int, driver: Driver) -> e
     unheard = history.told(state.messages[context.heard : heard], heard)
     known = history.transcript([*context.history, {"role": "user", "content": context.pending + unheard}])
     message = {"role": "user", "content": [history.text(cut(known, size) or "(nothing yet)")]}
-    response = await model.respond(Request(SUMMARISE, [], [message]), lambda _: None)
+    request = Request(SUMMARISE, [], [message], on_abandon=_abandon_logger(reply, driver))
+    response = await model.respond(request, lambda _: None)
     text = "".join(block["text"] for block in _usable(response) if block["type"] == "text")
     if not text:
         raise ModelError("Claude's summary of the conversation was empty.", "passing", usage=response.usage)

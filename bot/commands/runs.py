@@ -67,6 +67,7 @@ async def stop(database: Database, name: str) -> int:
     with reading(thread):
         folded = await catch_up(store, thread)
     run, latest = folded.state.live, folded.state.run
+    earlier_stop = folded.state.last_stop
     if not (run or queued) or await store.is_set_aside(thread):
         print(f"Nothing is running in {thread} ({await _standing(store, thread, folded.state)}).")
         return 0
@@ -87,6 +88,9 @@ async def stop(database: Database, name: str) -> int:
         await asyncio.sleep(_POLL)
     state = (await catch_up(store, thread, folded)).state
     stopped = [each for each in (run, None if state.run is latest else state.run) if each and each.stop]
+    if not stopped and state.last_stop is not earlier_stop:
+        print(f"Stopped {thread} before its run began.")
+        return 0
     if not stopped:
         print(f"The stop found nothing to end in {thread} ({await _standing(store, thread, state)}).")
         return 1 if state.live else 0
@@ -143,6 +147,8 @@ async def find(database: Database, name: str) -> ThreadId:
 async def _standing(store: Store, thread: ThreadId, state: ThreadState) -> str:
     if await store.is_set_aside(thread):
         return "set aside"
-    if not state.run:
+    if await store.is_queued(thread):
         return "queued"
+    if not state.run:
+        return "interrupted" if state.last_stop else "queued"
     return state.run.root.ending or ("waiting" if state.cards else "running")

@@ -98,7 +98,10 @@ def _reply_steps(event: e.Event, reply: Reply, state: ThreadState) -> Iterator[_
             yield _Step(f"{who} starts {event.tool_call.name}")
         case e.ToolResultEvent():
             name = next(call.name for call in reversed(reply.calls) if call.id == event.call_id)
-            yield _Step(f"{name} ends: {event.status}", event.content)
+            effect = ", and may have had an effect" if event.uncertain else ""
+            yield _Step(f"{name} ends: {event.status}{effect}", event.content)
+        case e.StartUndoneEvent():
+            yield _Step(f"{who}'s call does not begin after all, because it must be checked again")
         case e.RequireOutcomeEvent():
             yield _Step(f"the outcome of {event.tool_call.name} is unknown", event.reason)
         case e.RequireContinueEvent():

@@ -9,25 +9,28 @@ from bot import observe
 from bot.config.schema import is_user
 from bot.delivery import quota
 from bot.delivery.desk import EVENT_TYPE, PLAINEST, PROGRESS_PATIENCE, Desk, content, metadata
-from bot.delivery.slack import TIMEOUT, RefusedError, ThrottledError, UnclearError
+from bot.delivery.slack import NO_ACCESS, TIMEOUT, RefusedError, ThrottledError, UnclearError
 from bot.delivery.stream import Stream
 from bot.threads import entries as shown
 from bot.threads import events as t
 from bot.threads.entries import Entry, Label
 from bot.threads.inputs import Stray
+from bot.threads.state import requester
 from bot.views import blocks as b
 from bot.views.blocks import Piece
 from pipelines.events import UserInterruptEvent
-from pipelines.tools import Json
+from pipelines.tools import File, Json
 
 SUMMARY_PATIENCE = 5  # seconds that a summary waits for spare quota, or for a post to ride along with
 PLAN_DELAY = 0.3  # work that is over sooner needs no progress card
 CLOCK_SKEW = 60
 MOST_MERGED = 12
-_FOR_GOOD = ("channel_not_found", "not_in_channel", "is_archived", "restricted_action", "cannot_reply", "thread_")
 _FOR_ITS_CONTENT = ("invalid_", "msg_", "markdown_", "no_text", "too_many_")
 MOST_FAILURES = 8  # about 45 s, for a refusal that may pass
-MOST_UPLOADS = 3  # attempts; what follows a file waits for it
+_FOR_THE_FILE = ("file_", "missing_scope", "storage_", "blocked_", "malware_")
+UPLOADS_IN_TURN = 3  # attempts for which what follows a file waits for it
+UPLOAD_EVERY = 5  # seconds between the attempts after those
+MOST_TOLD = 20  # members of a group that stands in for the requester
 
 
 class Sender:
@@ -108,6 +111,28 @@ class Sender:
         observe.WAITS.labels("post").observe(time.time() - entries[0].at)
         append(t.Posted(lane=self.lane, channel=channel, ts=answer["ts"], labels=list(map(str, labels))))
 
+    async def _upload(self, key: str, file: File, channel: str = "") -> None:
+        """Share a file in the thread, or else in `channel`. It is retried for as long as a post would be."""
+        desk, label = self._desk, str(Label(key, 0, 1, ""))
+        place = {"channel_id": channel} if channel else {"channel_id": desk.thread.channel, "thread_ts": desk.thread.ts}
+        try:
+            file_id = await self._slack.upload(file.name, file.content or b"\n")
+            desk.driver.append(t.Posting(lane=self.lane, channel=channel, file=file_id, label=label))
+            await desk.flush()
+            files = to_json([{"id": file_id, "title": file.name}]).decode()
+            await self._slack.call("files.completeUploadExternal", files=files, **place)
+        except RefusedError as error:
+            desk.driver.append(t.Posted(lane=self.lane))
+            if error.code.startswith(NO_ACCESS):
+                self._give_up(error.code, [key])
+                return
+            if not error.code.startswith((*_FOR_THE_FILE, *_FOR_ITS_CONTENT)) and self._failures < MOST_FAILURES:
+                self._back_off()
+                return
+            desk.driver.append(t.Noticed(text=f"Slack did not take the file {b.literal(file.name)} ({error})."))
+        self._failures = 0
+        desk.driver.append(t.Posted(lane=self.lane, labels=[label]))
+
     def _batch(self, entries: list[Entry]) -> tuple[list[Piece], list[Label]]:
         pieces: list[Piece] = []
         labels: list[Label] = []
@@ -124,9 +149,9 @@ class Sender:
         return pieces, labels
 
     def _refused(self, code: str, keys: list[str]) -> None:
-        if not code.startswith((*_FOR_GOOD, *_FOR_ITS_CONTENT)) and self._failures < MOST_FAILURES:
+        if not code.startswith((*NO_ACCESS, *_FOR_ITS_CONTENT)) and self._failures < MOST_FAILURES:
             self._back_off()
-        elif self._plainness < PLAINEST and not code.startswith(_FOR_GOOD):
+        elif self._plainness < PLAINEST and not code.startswith(NO_ACCESS):
             self._plainness += 1
         else:
             self._plainness = self._failures = 0
@@ -175,13 +200,21 @@ class ThreadSender(Sender):
     def __init__(self, desk: Desk, stream: Stream) -> None:
         super().__init__(desk)
         self._stream = stream
+        self._upload_failures = 0
+        self._uploads_at = 0.0  # until then, files are passed over
 
     def due(self) -> float | None:
         due = super().due()
-        return self._stream.due() if due is None else due
+        if due is None:
+            due = self._stream.due()
+        if due is None and self._upload_failures and time.time() < self._uploads_at:
+            due = self._uploads_at
+        return due
 
     def _waiting(self) -> list[Entry]:
         waiting = super()._waiting()
+        if time.time() < self._uploads_at:
+            waiting = [entry for entry in waiting if not isinstance(entry, shown.Upload)]
         ready = (at for at, e in enumerate(waiting) if isinstance(e, shown.Card) and not e.terms and not e.final)
         return waiting[: next(ready, None)]
 
@@ -196,7 +229,7 @@ class ThreadSender(Sender):
         if await self._stream.finish(waiting):
             return
         if isinstance(waiting[0], shown.Upload):
-            await self._upload(waiting[0])
+            await self._upload_in_turn(waiting[0])
             return
         if self._has_turn or any(entry.urgent for entry in waiting) or time.time() >= waiting[0].at + SUMMARY_PATIENCE:
             if not await self._take_turn(desk.thread.channel):
@@ -209,31 +242,36 @@ class ThreadSender(Sender):
         if waiting := waiting[: next(alone, None)]:
             await self._post(waiting)
 
-    async def _upload(self, upload: shown.Upload) -> None:
-        desk, label = self._desk, str(Label(upload.key, 0, 1, ""))
+    async def _upload_in_turn(self, upload: shown.Upload) -> None:
         try:
-            file_id = await self._slack.upload(upload.file.name, upload.file.content or b"\n")
-            desk.driver.append(t.Posting(file=file_id, label=label))
-            await desk.flush()
-            files = to_json([{"id": file_id, "title": upload.file.name}]).decode()
-            place = {"channel_id": desk.thread.channel, "thread_ts": desk.thread.ts}
-            await self._slack.call("files.completeUploadExternal", files=files, **place)
-        except (RefusedError, UnclearError) as error:
-            if isinstance(error, UnclearError) and self._failures + 1 < MOST_UPLOADS:
-                raise
-            desk.driver.append(t.Noticed(text=f"Slack did not take the file {b.literal(upload.file.name)} ({error})."))
-        self._failures = 0
-        desk.driver.append(t.Posted(labels=[label]))
+            await self._upload(upload.key, upload.file)
+        finally:
+            self._upload_failures = self._upload_failures + 1 if upload.key in self._state.outbox else 0
+            if self._upload_failures >= UPLOADS_IN_TURN:
+                self._uploads_at = time.time() + UPLOAD_EVERY
 
     def _give_up(self, code: str, keys: list[str]) -> None:
-        """People who cannot see a run cannot stop it, so it ends."""
+        """People who cannot see a run cannot stop it, so it ends once its writes have. Its report goes elsewhere."""
+        state, driver = self._state, self._desk.driver
+        reports = [key for key in dict.fromkeys(keys) if self._is_report(state.outbox[key])]
+        if reports and state.run and code.startswith(NO_ACCESS):
+            name = requester(state.run)
+            driver.append(t.Redirected(keys=reports, users=sorted(self._desk.groups.get(name, [name]))[:MOST_TOLD]))
         super()._give_up(code, keys)
-        if self._state.live:
-            self._desk.driver.send(UserInterruptEvent(reason=f"because Slack refused a post here ({code})"))
+        if state.live:
+            driver.send(UserInterruptEvent(reason=f"because Slack refused a post here ({code})", after_writes=True))
+
+    def _is_report(self, entry: Entry) -> bool:
+        """Whether it tells the requester how their run ended, or gives them something that it made."""
+        if isinstance(entry, shown.Answer):
+            return entry.look != "draft"
+        if isinstance(entry, shown.Judgement):
+            return entry.goalkeeper.parent is None and entry.goalkeeper.succeeded
+        return isinstance(entry, shown.Failure | shown.LateResult | shown.Upload)
 
 
 class CopySender(Sender):
-    """Copies of cards, for approvers who are elsewhere."""
+    """Copies of cards, for approvers who are elsewhere, and reports that the thread would not take."""
 
     lane = "copies"
 
@@ -243,8 +281,8 @@ class CopySender(Sender):
 
     async def _send(self) -> None:
         copy = self._waiting()[0]
-        assert isinstance(copy, shown.Copy)
-        if copy.final:
+        assert isinstance(copy, shown.Copy | shown.Redirect)
+        if isinstance(copy, shown.Copy) and copy.final:
             self._desk.driver.append(t.Dropped(keys=[copy.key]))
             return
         if is_user(copy.place) and copy.place not in self._channels:
@@ -256,13 +294,16 @@ class CopySender(Sender):
                 self._give_up(error.code, [copy.key])
                 return
         channel = self._channels.get(copy.place, copy.place)
-        if await self._take_turn(channel):
+        if isinstance(copy, shown.Redirect) and isinstance(copy.entry, shown.Upload):
+            await self._upload(copy.key, copy.entry.file, channel)
+        elif await self._take_turn(channel):
             await self._post([copy], channel)
 
     def _give_up(self, code: str, keys: list[str]) -> None:
         copy = self._state.outbox[keys[0]]
-        assert isinstance(copy, shown.Copy)
         super()._give_up(code, keys)
+        if not isinstance(copy, shown.Copy):
+            return
         where = b.mention(copy.place) if is_user(copy.place) else f"<#{copy.place}>"
         self._desk.driver.append(t.Noticed(text=f"I could not send a copy of the card to {where} ({code})."))
 

@@ -17,6 +17,8 @@ from pipelines.tools import Json
 
 TIMEOUT = 10
 SLACKBOT = "USLACKBOT"  # Slack describes it as a person
+# The beginnings of the error codes which say that the bot cannot use a channel or a thread.
+NO_ACCESS = ("channel_not_found", "not_in_channel", "is_archived", "restricted_action", "cannot_reply", "thread_")
 _TAKES_JSON = ("apps.", "chat.", "views.", "agents.", "assistant.")
 _UNCLEAR = {"internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"}
 _BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
@@ -116,10 +118,12 @@ class Slack:
             if not (cursor := (page.get("response_metadata") or {}).get("next_cursor")):
                 return items
 
-    async def tell(self, user: str, channel: str, thread_ts: str | None, text: str) -> None:
+    async def tell(self, user: str, channel: str, thread_ts: str | None, text: str, patience: float = 30) -> None:
         """Say something that only this person sees. Nothing depends on its arriving."""
         try:
-            await self.insist("chat.postEphemeral", 10, channel=channel, user=user, thread_ts=thread_ts, text=text)
+            await self.insist(
+                "chat.postEphemeral", patience, channel=channel, user=user, thread_ts=thread_ts, text=text
+            )
         except SlackError as error:
             observe.logger.info("private reply not sent", channel=channel, error=str(error))
 

@@ -80,6 +80,8 @@ class Redrawer(_Retrying):
                 )
                 break
             except RefusedError as error:
+                if error.code == "message_not_found" and not sent.channel:
+                    desk.driver.append(t.PostDeleted(ts=sent.ts))
                 if error.code in _GONE:
                     break
         desk.driver.append(t.Redrawn(channel=sent.channel, ts=sent.ts, looks=looks))

@@ -5,13 +5,16 @@ import logging
 import re
 import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 
 from bot import observe
+from bot.database import OUTAGE
 from bot.delivery.slack import RefusedError, SlackError
 from bot.intake import parse
 from bot.intake.edits import edited_arguments
@@ -19,13 +22,17 @@ from bot.oncall import alerts, greeting, home
 from bot.services import Services
 from bot.threads.cache import catch_up
 from bot.threads.entries import Card
-from bot.threads.inputs import Input, Message, Place, Stop, ThreadId
+from bot.threads.inputs import Deletion, Input, Message, Place, Stop, ThreadId
 from bot.threads.workers import Workers
 from bot.views import modals
 from bot.views.home import DELETE
 from pipelines.tools import Json
 
 REMEMBERED = 512  # inputs, so that a mention's second event costs nothing
+MOST_HELD = 1000  # stops; past that, reading the thread before its next write still finds them
+HOLD_FOR = 86400  # seconds
+TELL_FOR = 3600  # seconds for which a refusal is tried, through Slack's rate limits
+HELD = "I cannot reach my storage just now. The run will stop as soon as I can, and no new action will start."
 SETTLED = "That card is already settled."
 _REFUSALS = {
     "full": "Too much is waiting in this thread. Please give me a moment, then try again.",
@@ -38,6 +45,8 @@ class Intake:
         self._services, self._workers, self._slack = services, workers, services.slack
         self._submitted: dict[tuple[ThreadId, str], asyncio.Task[None]] = {}
         self._minute, self._asks = 0, Counter[str]()
+        self._held: set[str] = set()  # the ids of stops that could not be stored yet
+        self._telling: set[tuple[str, str, str | None, str]] = set()
 
     def bolt(self, signing_secret: str) -> AsyncApp:
         me, client = self._slack.me, self._slack.client
@@ -56,6 +65,7 @@ class Intake:
             authorize=authorize,
             signing_secret=signing_secret or "unused",
             process_before_response=True,
+            ignoring_self_events_enabled=False,  # or it would hide the deletion of a card
             attaching_conversation_kwargs_enabled=False,
         )
         anything = re.compile("")
@@ -65,19 +75,29 @@ class Intake:
         return app
 
     async def on_event(self, body: Json) -> None:
+        try:
+            await self._on_event(body)
+        except BaseException:  # Slack may send it again, but perhaps only after a minute
+            self._services.replica.note_gap()
+            raise
+
+    async def _on_event(self, body: Json) -> None:
         event, me, shared = body["event"], self._slack.me, bool(body.get("is_ext_shared_channel"))
         match event["type"]:
+            case "message" if event.get("subtype") == "message_deleted":
+                if deleted := parse.parse_deletion(event, me):
+                    await self._on_deletion(event["channel"], *deleted)
             case "message" | "app_mention":
                 if alert := parse.parse_alert(event, me, self._services.config, shared=shared):
                     await self._submit(await alerts.thread_for(self._services, event["channel"], alert), alert)
                 elif parsed := parse.parse_event(event, me, shared=shared):
-                    await self._on_message(*parsed)
+                    await self._holding_stops(parsed[1], partial(self._on_message, *parsed))
             case "reaction_added":
                 if stop := parse.parse_reaction(event):
-                    await self._on_reaction(event["item"]["channel"], stop)
+                    await self._holding_stops(stop, partial(self._on_reaction, event["item"]["channel"], stop))
             case "agent_session_stopped":
                 if stopped := parse.parse_session_stop(event, me):
-                    await self._submit_if_known(*stopped)
+                    await self._holding_stops(stopped[1], partial(self._submit_if_known, *stopped))
             case "app_uninstalled" | "tokens_revoked":
                 observe.logger.error("Slack has ended a token: install the app again", reason=event["type"])
             case "app_home_opened" if event.get("tab") == "home":
@@ -92,7 +112,7 @@ class Intake:
             if action.verb in ("edit", "reason"):
                 await self._open_modal(action, body["trigger_id"])
             else:
-                await self._submit(action.thread, parse.action_input(action))
+                await self._on_click(action)
         await ack()
 
     async def on_submission(self, ack: Any, body: Json) -> None:
@@ -105,6 +125,39 @@ class Intake:
                     return
             await self._submit(thread, click)
         await ack()
+
+    async def _on_click(self, action: parse.Action) -> None:
+        given = parse.action_input(action)
+        try:
+            await self._holding_stops(given, partial(self._submit, action.thread, given))
+        except OUTAGE:
+            if given.id not in self._held:
+                raise
+            self._tell(action.user, action.place, HELD)
+
+    async def _holding_stops(self, given: Input, store: Callable[[], Awaitable[None]]) -> None:
+        """Store an input. If it is a stop and that fails, go on trying in the background, and raise all the same."""
+
+        async def retry() -> None:
+            deadline = time.monotonic() + HOLD_FOR
+            while time.monotonic() < deadline:
+                await asyncio.sleep(0.25)
+                with suppress(*OUTAGE, SlackError):
+                    await store()
+                    break
+            self._held.discard(given.id)
+
+        try:
+            await store()
+        except (*OUTAGE, SlackError):
+            if isinstance(given, Stop) and given.id not in self._held and len(self._held) < MOST_HELD:
+                self._held.add(given.id)
+                self._services.spawn(retry())
+            raise
+
+    async def _on_deletion(self, channel: str, root: str, deletion: Deletion) -> None:
+        if found := root or await self._services.catalog.root_of(channel, deletion.ts):
+            await self._submit_if_known(ThreadId(self._slack.me.team, channel, found), deletion)
 
     async def _on_message(self, thread: ThreadId, given: Message | Stop) -> None:
         addressed = given.direct if isinstance(given, Message) else given.place
@@ -140,16 +193,18 @@ class Intake:
         await asyncio.shield(task)
 
     async def _store(self, thread: ThreadId, given: Input) -> None:
-        place = getattr(given, "place", None)
+        user, place = getattr(given, "user", ""), getattr(given, "place", None)
         if isinstance(given, Message) and given.user:
-            place = parse.place_of(thread, given.ts) if given.direct else None
+            place = parse.place_of(thread, given.ts)
             if self._floods(given.user):
                 limit = self._services.config.limits.asks_per_minute
                 self._tell(given.user, place, f"You have sent me over {limit} messages in a minute. Please slow down.")
                 return
         receipt = await self._workers.submit(thread, given)
-        if receipt.status != "stored":
-            self._tell(getattr(given, "user", ""), place, _REFUSALS[receipt.status])
+        if receipt.status == "aside" and isinstance(given, Message) and not given.direct:
+            return  # people may go on talking in such a thread
+        if receipt.status in _REFUSALS:
+            self._tell(user, place, _REFUSALS[receipt.status])
 
     def _floods(self, user: str) -> bool:
         if (minute := int(time.monotonic() // 60)) != self._minute:
@@ -175,5 +230,9 @@ class Intake:
             self._tell(action.user, action.place, "Slack did not open the dialog. Please try again.")
 
     def _tell(self, user: str, place: Place | None, text: str) -> None:
-        if place:
-            self._services.spawn(self._slack.tell(user, place.channel, place.thread_ts, text))
+        """Say it privately, unless the same words are still on their way to the same place."""
+        if not place or (key := (user, place.channel, place.thread_ts, text)) in self._telling:
+            return
+        self._telling.add(key)
+        telling = self._services.spawn(self._slack.tell(*key, patience=TELL_FOR))
+        telling.add_done_callback(lambda _: self._telling.discard(key))

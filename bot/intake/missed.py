@@ -69,7 +69,7 @@ class Missed:
             if live:
                 news = [value for socket in reported | live.keys() for value in (socket, live.get(socket, ""))]
                 with suppress(*OUTAGE):
-                    gaps = await services.database.run(_REPORT, _KEYS, services.replica, time.time(), SILENCE, *news)
+                    gaps = await services.database.run(_REPORT, _KEYS, services.replica.id, time.time(), SILENCE, *news)
                     reported = set(live)
                     if gaps and (not reading or reading.done()):
                         reading = services.spawn(self._fill(gaps))

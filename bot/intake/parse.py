@@ -13,7 +13,7 @@ from typing import ParamSpec, TypeVar, get_args
 from bot.config.schema import Config
 from bot.delivery.slack import SLACKBOT, Identity
 from bot.intake.text import is_stop, mentions, message_text
-from bot.threads.inputs import MAX_MESSAGE, Click, Message, Place, Stop, ThreadId, Trigger, Verb
+from bot.threads.inputs import MAX_MESSAGE, Click, Deletion, Message, Place, Stop, ThreadId, Trigger, Verb
 from bot.views import modals
 from pipelines.tools import Json
 from pipelines.tools.results import cut
@@ -128,6 +128,22 @@ def parse_reaction(event: Json) -> Stop | None:
         return None
     ts, user = _ts(event["event_ts"]), _id(event["user"])
     return Stop(id=f"stop:{ts}:{user}", ts=ts, user=user, target=_ts(event["item"]["ts"]))
+
+
+def stop_reactors(message: Json) -> list[str]:
+    """Who has a stop reaction on a message from a thread's history."""
+    stops = (each for each in message.get("reactions") or [] if each["name"].partition("::")[0] in STOP_REACTIONS)
+    return sorted({user for reaction in stops for user in reaction.get("users") or []})
+
+
+@_unless_malformed
+def parse_deletion(event: Json, me: Identity) -> tuple[str, Deletion] | None:
+    """The deletion of one of our replies, and the ts of its thread if Slack gives that."""
+    before = event.get("previous_message") or {}
+    if before and before.get("bot_id") != me.bot and before.get("user") != me.user:
+        return None
+    ts = _ts(event["deleted_ts"])
+    return _ts(before["thread_ts"]) if before.get("thread_ts") else "", Deletion(id=f"deleted:{ts}", ts=ts)
 
 
 @_unless_malformed

@@ -12,12 +12,20 @@ from bot import observe
 
 SOCKETS = 2
 PING_EVERY = 3  # seconds; the SDK calls a socket dead after four unanswered
+PONG_WITHIN = 1.5
 
 
 class Sockets:
     def __init__(self, app: AsyncApp, app_token: str) -> None:
         self._app, self._app_token = app, app_token
         self.live: dict[str, float] = {}  # when each was last known good
+        self._lost_one = False
+
+    def may_have_missed(self) -> bool:
+        """Whether an event could have been lost since this was last asked."""
+        lost_one, self._lost_one = self._lost_one, not self.live
+        silent = any(time.time() - good > PING_EVERY + PONG_WITHIN for good in self.live.values())
+        return lost_one or silent or not self.live
 
     async def keep(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -53,3 +61,4 @@ class Sockets:
                 await asyncio.sleep(0.25)
         finally:
             self.live.pop(name, None)
+            self._lost_one = True

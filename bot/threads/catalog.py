@@ -11,7 +11,8 @@ from bot.threads.state import ThreadState
 from bot.threads.store import LEASE, Store
 
 RECENT_RUNS = 10
-_WATCHED, _THREADS, _WAITING = f"{SHARED}:watched", f"{SHARED}:threads", f"{SHARED}:waiting"
+WATCHED, _THREADS, _WAITING = f"{SHARED}:watched", f"{SHARED}:threads", f"{SHARED}:waiting"
+QUEUED = f"{SHARED}:queued"
 HORIZON = f"{SHARED}:horizon"  # nothing said before it is caught up: the first start, or a forgotten thread's end
 
 _NOTE = Script("""
@@ -30,11 +31,12 @@ end
 
 # A score that has moved since it was read means that an input came meanwhile, so the thread stays as it is.
 _LOOKED = Script("""
-local watched, threads = unpack(KEYS)
+local watched, threads, queued = unpack(KEYS)
 for i = 1, #ARGV, 3 do
   local thread, score, verdict = ARGV[i], ARGV[i + 1], ARGV[i + 2]
   local current = redis.call('ZSCORE', watched, thread)  -- none if it was forgotten meanwhile
-  if current and verdict == 'parked' then redis.call('ZADD', threads, now / 1000, thread) end
+  if current and (verdict == 'parked' or verdict == 'queued') then redis.call('ZADD', threads, now / 1000, thread) end
+  if current and verdict == 'queued' then redis.call('ZADD', queued, 'NX', 0, thread) end
   if tonumber(current or -1) == tonumber(score) then
     if tonumber(verdict) then redis.call('ZADD', watched, verdict, thread) else redis.call('ZREM', watched, thread) end
   end
@@ -71,18 +73,16 @@ class Catalog:
 
     async def watch(self, thread: ThreadId, after: float = LEASE) -> None:
         """Have the watchdog look at the thread, whatever becomes of this process."""
-        await self._database.call("ZADD", _WATCHED, time.time() + after, str(thread))
+        await self._database.call("ZADD", WATCHED, time.time() + after, str(thread))
 
     async def due(self, most: int) -> list[tuple[ThreadId, float]]:
-        found = await self._database.call(
-            "ZRANGEBYSCORE", _WATCHED, "-inf", time.time(), "WITHSCORES", "LIMIT", 0, most
-        )
+        found = await self._database.call("ZRANGEBYSCORE", WATCHED, "-inf", time.time(), "WITHSCORES", "LIMIT", 0, most)
         return _scored(found)
 
     async def looked(self, verdicts: Iterable[tuple[ThreadId, float, float | str]]) -> None:
-        """For each thread and the score that it was due at: when to look again, or `parked`, or `unknown`."""
+        """For each thread and the score that it was due at: when to look again, `parked`, `queued` or `unknown`."""
         flat = [value for thread, score, verdict in verdicts for value in (str(thread), score, verdict)]
-        await self._database.run(_LOOKED, [_WATCHED, _THREADS], *flat)
+        await self._database.run(_LOOKED, [WATCHED, _THREADS, QUEUED], *flat)
 
     async def note(
         self, thread: ThreadId, cards: list[Waiting], requester: str, added: Sequence[str], removed: Sequence[str]
@@ -91,7 +91,7 @@ class Catalog:
         now = time.time()
         await self._database.run(
             _NOTE,
-            [_WATCHED, _WAITING, _recent(requester), _messages(thread.channel)],
+            [WATCHED, _WAITING, _recent(requester), _messages(thread.channel)],
             *(str(thread), thread.ts, now + LEASE, _CARDS.dump_json(cards) if cards else ""),
             *(now if requester else "", RECENT_RUNS, len(added), *added, *removed),
         )
@@ -105,20 +105,21 @@ class Catalog:
         """Each thread and when it was last at work, oldest first: all of them, or those idle since that time."""
         call = self._database.call
         # In this order, because a thread that parks moves from the first to the second.
-        watched = {thread: time.time() for thread, _ in _scored(await call("ZRANGE", _WATCHED, 0, -1, "WITHSCORES"))}
+        watched = {thread: time.time() for thread, _ in _scored(await call("ZRANGE", WATCHED, 0, -1, "WITHSCORES"))}
         parked = await call("ZRANGEBYSCORE", _THREADS, "-inf", idle_since or "+inf", "WITHSCORES", patience=60)
         idle = [(thread, at) for thread, at in _scored(parked) if thread not in watched]
         return idle if idle_since else [*idle, *watched.items()]
 
     async def active(self, since: float, most: int) -> list[ThreadId]:
         """Threads at work, and then those that have been since that time, newest first."""
-        watched = await self._database.call("ZRANGE", _WATCHED, 0, most - 1)
+        watched = await self._database.call("ZRANGE", WATCHED, 0, most - 1)
         parked = await self._database.call("ZREVRANGEBYSCORE", _THREADS, "+inf", since, "LIMIT", 0, most)
         return [ThreadId.parse(thread.decode()) for thread in dict.fromkeys([*watched, *parked])][:most]
 
     async def expired(self, idle_since: float) -> list[ThreadId]:
-        """The threads idle since that time, but for those in which a card is still open."""
+        """The threads idle since that time, but for those that are queued or have an open card."""
         waiting = set(await self._database.call("HKEYS", _WAITING, patience=60))
+        waiting.update(await self._database.call("ZRANGE", QUEUED, 0, -1, patience=60))
         return [thread for thread, _ in await self.threads(idle_since) if str(thread).encode() not in waiting]
 
     async def waiting(self) -> dict[ThreadId, list[Waiting]]:
@@ -137,8 +138,9 @@ class Catalog:
             _WAITING,
             _messages(thread.channel),
             HORIZON,
-            _WATCHED,
+            WATCHED,
             _THREADS,
+            QUEUED,
             *map(_recent, {*state.askers, state.owner}),
         ]
         last = max(map(float, [thread.ts, *state.seen])) + 0.001

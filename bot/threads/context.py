@@ -2,11 +2,12 @@
 
 import asyncio
 import re
+import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from bot.delivery.slack import RefusedError, Slack, SlackError
-from bot.intake.parse import parse_file, parse_message
+from bot.intake.parse import parse_file, parse_message, stop_reactors
 from bot.threads import files
 from bot.threads.events import SlackMsg
 from bot.threads.inputs import Message, ThreadId
@@ -19,6 +20,7 @@ from pipelines.tools import Json
 MOST_FILES = 10  # for one message and all that is fetched with it, newest first
 MOST_FILE_BYTES = 12_000_000  # likewise, once read: a request may hold 32 MB
 MOST_NAMES = 20  # looked up for one message
+FRESH_FOR = 3  # seconds; a stop reaction that is found this soon after a request is taken to be older than it
 _MENTION = re.compile(r"<@(\w+)>")
 
 
@@ -29,6 +31,7 @@ class Reader:
         self._slack, self._people, self._thread, self._zone = slack, people, thread, ZoneInfo(timezone)
         self._files, self._bytes = MOST_FILES, MOST_FILE_BYTES
         self._names: dict[str, str] = {}  # so that a lookup that fails is not tried again for every message
+        self._reactors: list[str] | None = None  # who has a stop reaction on the thread's first message
         self.unreadable: list[tuple[str, str]] = []  # name and reason
 
     def time(self, ts: str) -> str:
@@ -50,7 +53,8 @@ class Reader:
         for other in reversed(unseen):
             other.text = await self._named(other.text)
             earlier.append((await self._msg(other)).model_copy(update={"role": "context"}))
-        return Said(message, msg, earlier[::-1])
+        is_fresh = time.time() - float(message.ts) < FRESH_FOR
+        return Said(message, msg, earlier[::-1], self._reactors if is_fresh else None)
 
     async def _unseen(self, state: ThreadState, before: str) -> list[Message] | None:
         if before == self._thread.ts:
@@ -69,6 +73,7 @@ class Reader:
             if not state.caught_up:
                 self.unreadable.append(("the thread so far", f"Slack answered {error}"))
             return None
+        self._reactors = [user for raw in found[:1] if raw.get("ts") == self._thread.ts for user in stop_reactors(raw)]
         fresh = (parse_message(raw, self._slack.me) for raw in found if raw.get("ts") not in state.seen)
         # Every page repeats the thread's first message.
         return list({each.ts: each for each in fresh if each and float(each.ts) < float(before)}.values())

@@ -9,6 +9,7 @@ from pipelines.records import Call, Reply, Run
 from pipelines.tools import File, Json
 
 CardKind = Literal["approval", "question", "outcome", "limit"]
+CardWarning = Literal["", "ran", "unsure", "running", "changed", "restored"]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -40,13 +41,16 @@ class Card(Entry):
     call: Call | None = None
     arguments: Json = field(default_factory=dict)
     reason: str = ""  # why an outcome is unknown, or which limit was reached
-    warning: Literal["", "ran", "unsure", "running"] = ""
+    warning: CardWarning = ""
     terms: Terms | None = None  # it is not shown until it has them
     revision: int = 0
     votes: list[str] = field(default_factory=list)
     copied: bool = False
     reminded: bool = False
-    ts: str = ""
+    ts: str = ""  # of the message with its controls
+    messages: list[str] = field(default_factory=list)  # the ts of each message that shows a part of it
+    settled_at: float = 0
+    doubted: bool = False  # it was approved before the log was found to be in doubt, so its call may have run
     decision: Decision | Literal["cancelled", "resolved"] | None = None
     by: list[str] = field(default_factory=list)
     note: str = ""
@@ -80,6 +84,16 @@ class Copy(Entry):
     @property
     def final(self) -> bool:
         return self.card.final
+
+
+@dataclass(eq=False, kw_only=True)
+class Redirect(Entry):
+    """Another entry, sent by direct message because Slack refused it in the thread."""
+
+    entry: Entry
+    place: str  # a person
+
+    lane = "copies"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -176,6 +190,14 @@ class Joined(Entry):
     @property
     def final(self) -> bool:
         return False
+
+
+class Attempt(NamedTuple):
+    """One start of a write."""
+
+    call_id: str
+    number: int
+    process: str  # empty if it is not known
 
 
 class Label(NamedTuple):

@@ -45,12 +45,35 @@ class StopHeard(Event):
     user: str
     typed: bool = False
     ended_run: bool = False
+    # A stop that is neither typed nor from a button is a reaction. Slack lists reactions without their times, so
+    # only this record tells an old one from a new one.
+    button: bool = False
+    target: str = ""  # the message that was reacted to; empty for the thread's first
+
+
+class OldReactions(Event):
+    """These people's stop reactions were on the thread's first message before the next run was asked for."""
+
+    users: list[str]
+
+
+class LogDoubted(Event):
+    """The log may have lost its end, as after a restore, so the live run's writes may have run already."""
+
+    posts: list[str] = []  # our messages in Slack that the log did not know
+
+
+class AttemptEnded(Event):
+    """The write that a card asks about is no longer running, so it may be run again."""
+
+    card: str
 
 
 class Terms(BaseModel):
     """Who may decide a card, and until when."""
 
     approvers: list[str]
+    as_requester: bool = False  # the approvers stand for the requester, so they must still be allowed to ask
     quorum: int = 1
     barred: list[str] = []
     void: list[str] = []  # votes that do not count under these terms
@@ -124,6 +147,19 @@ class Redrawn(Event):
     channel: str = ""
     ts: str
     looks: list[str]
+
+
+class PostDeleted(Event):
+    """Someone deleted one of our messages in the thread."""
+
+    ts: str
+
+
+class Redirected(Event):
+    """Slack refused these entries in the thread, so they go to these people by direct message."""
+
+    keys: list[str]
+    users: list[str]
 
 
 class Dropped(Event):

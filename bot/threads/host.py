@@ -1,18 +1,18 @@
 """The server's side of the library's driver: the log in Redis, the policy, the limits and the pause."""
 
-import asyncio
+import hmac
+import json
 from typing import TYPE_CHECKING
 
 from bot import observe
-from bot.database import OUTAGE
 from bot.threads import events as t
 from bot.threads import rights
+from bot.threads.entries import Attempt
+from bot.threads.gate import Gate
 from bot.threads.inputs import Input, Late, Stray
-from bot.threads.ledger import is_paused
-from bot.threads.people import GROUP_AGE
 from bot.threads.state import requester
-from bot.views.blocks import literal
 from pipelines import events as e
+from pipelines.calls import as_late
 from pipelines.host import Host, Ruling
 from pipelines.records import Call, Reply, Run
 from pipelines.tools import Json, Tool, ToolContext
@@ -33,6 +33,8 @@ class ThreadHost(Host):
         self._state, self._journal = worker.state, worker.journal
         self._writes: dict[str, Call] = {}
         self.secrets = self._services.crew.secrets
+        self.process = self._services.replica.id
+        self._gate = Gate(worker)
         self.brief("")
 
     def brief(self, notes: str) -> None:
@@ -69,16 +71,30 @@ class ThreadHost(Host):
     def stands(self, call: Call, tool: Tool) -> bool:
         return rights.stands(self._state, self.facts(), call)
 
+    def definition(self, tool: Tool) -> str:
+        if not tool.variables:
+            return tool.definition
+        # The hash is keyed, so that whoever reads the log cannot test guesses at a secret against it.
+        values = json.dumps(dict(tool.variables), sort_keys=True).encode()
+        key = (self._services.slack.client.token or "").encode()
+        return f"{tool.definition}:{hmac.new(key, values, 'sha256').hexdigest()[:16]}"
+
     async def before_call(self, call: Call, tool: Tool) -> None:
         if tool.effect != "read":
             self._writes[call.id] = call
-            await self._sit_out_pause(tool)
-        if askers := self._services.config.tool(tool.name).askers:
-            await self._services.people.load_groups(askers, GROUP_AGE)
-        if (card := self._state.card_of.get(call)) and card.terms:
-            await self._services.people.load_groups(card.terms.approvers, age=1, strictly=True)
-        if card or tool.effect != "read" or self._worker.inbox.holds_stop:
-            await self._worker.inbox.emptied()  # what is in it may stop the run, or bar an approver
+        await self._gate.wait(call, tool)
+
+    def may_have_run(self, call: Call) -> str | None:
+        card = self._state.card_of.get(call)
+        if self._state.log_doubted and (card is None or card.doubted):
+            return "my records may have lost their last steps, as after a restore"
+        return None
+
+    def may_begin(self, call: Call) -> bool:
+        return self._gate.is_still_open(call)
+
+    async def is_running_elsewhere(self, call: Call) -> bool:
+        return await self._services.replica.may_be_running(self._thread, Attempt(call.id, call.starts, call.process))
 
     def context(self, call: Call) -> ToolContext:
         assert self._state.run
@@ -105,36 +121,22 @@ class ThreadHost(Host):
                 found.append(Stray(id=f"stray:{event.ts}", channel="", ts=event.ts))
             elif isinstance(event, e.ToolResultEvent) and event.status in ("ok", "error"):
                 if (call := self._writes.get(event.call_id)) and call.starts:
-                    fields = event.model_dump(include={"reply_id", "call_id", "content", "status"})
-                    found.append(_late(e.LateResultEvent(**fields, name=call.name, attempt=call.starts)))
+                    found.append(_late(as_late(event, call.name, call.starts)))
             elif isinstance(event, e.LateResultEvent):
                 found.append(_late(event))
         return found
 
-    async def _sit_out_pause(self, tool: Tool) -> None:
-        announced = False
-        while True:
-            try:
-                if not await is_paused(self._services.database):
-                    return
-                if not announced:
-                    announced = True
-                    text = (
-                        f":double_vertical_bar: An operator has paused all actions, so {literal(tool.name)} is waiting."
-                    )
-                    self._worker.driver.append(t.Noticed(text=text))
-                    self.changed()
-            except OUTAGE:
-                pass
-            await asyncio.sleep(0.5)
+    def _count_spend(self, run: Run, agent: str, usage: e.Usage) -> None:
+        self._services.ledger.add(self._thread.channel, requester(run), agent, usage)
+        observe.SPEND.labels(usage.model).inc(usage.cost)
 
     def _measure(self, event: e.Event) -> None:
         run, ids = self._state.run, {"thread": str(self._thread)}
         match event:
             case e.ModelReplyEvent() | e.RetryEvent() | e.SummaryEvent() if run and event.usage.model:
-                agent = self._state.replies[event.reply_id].name
-                self._services.ledger.add(self._thread.channel, requester(run), agent, event.usage)
-                observe.SPEND.labels(event.usage.model).inc(event.usage.cost)
+                self._count_spend(run, self._state.replies[event.reply_id].name, event.usage)
+            case e.AbandonedEvent() if run:
+                self._count_spend(run, event.agent, event.usage)
             case e.ToolResultEvent():
                 observe.TOOL_CALLS.labels(event.status).inc()
             case t.Settled() if run:

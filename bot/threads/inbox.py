@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
@@ -14,8 +15,8 @@ from bot.intake.parse import place_of
 from bot.threads import events as t
 from bot.threads import policy
 from bot.threads.context import Reader
-from bot.threads.inputs import Click, Input, Late, Message, Place, Stop, Stray, Trigger
-from bot.threads.people import GROUP_AGE
+from bot.threads.inputs import Click, Deletion, Input, Late, Message, Place, Stop, Stray, Trigger
+from bot.threads.people import ASKERS_AGE, GROUP_AGE
 from bot.threads.policy import Outcome
 from bot.threads.rights import Person
 from bot.threads.store import entry_id, read_entry
@@ -26,6 +27,14 @@ if TYPE_CHECKING:
     from bot.threads.worker import Worker
 
 SIGN_AFTER = 0.3  # seconds of reading history and files, after which the asker gets a sign of life
+QUEUED = "I am at my limit of runs, so your request is queued. It starts in turn, and you need not ask again."
+
+
+class _NoPlaceError(Exception):
+    """The first input would start a run, and the replica has no place for one."""
+
+    def __init__(self, asked_at: float) -> None:
+        self.asked_at = asked_at
 
 
 class Inbox:
@@ -38,6 +47,9 @@ class Inbox:
         self._empty.set()
         self._tended = -1
         self._busy = False
+        self._told = 0  # how many of the waiting inputs have been announced as queued
+        self._inherited: set[str] = set()  # inputs that may have been acted on in a part of the log that was lost
+        self.queued_at = 0.0  # when the request that waits for a place was sent; 0 if none waits
 
     def offer(self, entries: list[bytes]) -> None:
         """What is in the inbox in Redis. Some of it may be known already."""
@@ -53,6 +65,21 @@ class Inbox:
                     self._hurried[given.id] = self._worker.launch(self._take(given))
                 self._queue.append(given)
                 self._empty.clear()
+                self.queued_at = 0.0
+
+    @property
+    def size(self) -> int:
+        return len(self._queue)
+
+    def resume(self, told: int) -> None:
+        """Say how many of the waiting inputs an earlier worker announced as queued."""
+        self._told = told
+
+    def doubt_log(self) -> None:
+        """The log may have lost its end, and with it whatever came of the inputs that are waiting now."""
+        self._inherited = {given.id for given in self._queue}
+        if self._worker.state.live:
+            self._worker.driver.append(t.LogDoubted())
 
     @property
     def holds_stop(self) -> bool:
@@ -63,21 +90,50 @@ class Inbox:
 
     def due(self) -> float | None:
         state = self._worker.state
+        if self.queued_at:
+            return 0 if self._services.queue.has_place(self._thread) else None
         untended = state.cards and self._tended != state.cards_touched
         overdue = state.cards and (policy.next_deadline(state) or 0) <= time.time()
         return 0 if self._queue or untended or overdue else None
 
     async def run(self) -> None:
-        self._busy = True
+        self._busy, self.queued_at = True, 0.0
         if not self._queue:
             await self.load_groups(GROUP_AGE)
             self._tend()
-        while self._queue:
-            given = self._queue[0]
-            await (self._hurried.pop(given.id, None) or self._take(given))
-            self._worker.journal.consume(self._queue.popleft().id)
+        try:
+            while self._queue:
+                given = self._queue[0]
+                await (self._hurried.pop(given.id, None) or self._take(given))
+                self._worker.journal.consume(self._queue.popleft().id)
+                self._told = max(self._told - 1, 0)
+            self._empty.set()
+        except _NoPlaceError as error:
+            self.queued_at = error.asked_at
+            self._announce_queue()
         self._busy = False
-        self._empty.set()
+
+    async def _claim_place(self, ts: str) -> None:
+        """Take a place for the run that the first input is about to start, or raise `_NoPlaceError`."""
+        state, queue = self._worker.state, self._services.queue
+        while not state.live and (stop := self._next_stop()):
+            self._hurried[stop.id] = self._worker.launch(self._take(stop))
+            await self._hurried[stop.id]
+        if state.live or policy.is_overtaken(state, ts):
+            return
+        if not queue.has_place(self._thread):
+            raise _NoPlaceError(float(ts))
+        queue.occupy(self._thread)
+
+    def _next_stop(self) -> Stop | None:
+        return next((each for each in self._queue if isinstance(each, Stop) and each.id not in self._hurried), None)
+
+    def _announce_queue(self) -> None:
+        for position, given in enumerate(self._queue):
+            if position >= self._told and isinstance(given, Message) and (given.direct or position == 0):
+                place = place_of(self._thread, given.ts)
+                self._services.spawn(self._services.slack.tell(given.user, place.channel, place.thread_ts, QUEUED))
+        self._told = len(self._queue)
 
     async def load_groups(self, age: float, *, approvers: bool = True) -> None:
         """Only the groups that this thread needs now, so that trouble with one holds up no more than it must."""
@@ -101,6 +157,8 @@ class Inbox:
         outcome, place = await self._consider(given)
         self._worker.driver.send(*outcome.events)
         self._tend()
+        if given.id in self._inherited and self._worker.state.live:
+            self._worker.driver.send(t.LogDoubted())
         if outcome.private and place and isinstance(given, Message | Click | Stop):
             self._services.spawn(self._services.slack.tell(given.user, place.channel, place.thread_ts, outcome.private))
 
@@ -110,16 +168,28 @@ class Inbox:
         match given:
             case Message():
                 return await self._message(given), place_of(self._thread, given.ts)
-            case Click() | Stop():
+            case Stop():
                 person = await self._person(given.user)
-                if isinstance(given, Click) and (card := state.cards.get(given.card)) and card.terms:
+                waiting = takewhile(lambda other: other is not given, self._queue)
+                overtaken = [other.ts for other in waiting if isinstance(other, Message | Trigger)]
+                return policy.stop(state, facts(), person, given, overtaken), given.place
+            case Click():
+                person = await self._person(given.user)
+                if (card := state.cards.get(given.card)) and card.terms:
                     await people.load_groups(card.terms.approvers, age=0)
+                    if card.terms.as_requester:
+                        await self.load_groups(ASKERS_AGE, approvers=False)
+                    await people.refresh([user for user in card.votes if user != given.user])
                     self._tend()  # it may have expired, or its terms changed
                 return policy.decide(state, facts(), person, given), given.place
             case Trigger():
                 maker = await people.person(given.maker) if given.maker else None
+                if not (given.alert and state.alerts):
+                    await self._claim_place(given.ts)
                 await self._worker.recall_notes()
                 return Outcome(policy.trigger(state, facts(), maker, given, self._reader().time(given.ts))), None
+            case Deletion() if given.ts in state.posts:
+                return Outcome([t.PostDeleted(ts=given.ts)]), None
             case Late():
                 if (given.result.call_id, given.result.attempt) in state.awaited:
                     self._worker.driver.append(given.result)  # not sent, since its reply may have ended
@@ -139,6 +209,8 @@ class Inbox:
             await self.load_groups(0, approvers=False)  # they may just have been let in
             refused = policy.refusal(state, facts(), person, message)
         asks = addressed and person.human and not refused
+        if asks:
+            await self._claim_place(message.ts)
         reader = self._reader()
         sign = asyncio.get_running_loop().call_later(SIGN_AFTER, self._greet, message.ts) if asks else None
         try:

@@ -51,9 +51,13 @@ class Stop(BaseModel):
     ts: str
     user: str  # empty for an operator, who may always stop
     typed: bool = False
-    target: str = ""  # the message that was reacted to
+    target: str = ""  # the message that was reacted to; empty for the thread's first
     card: str = ""  # the card whose button it was
     place: Place | None = None  # reactions get no reply
+
+    @property
+    def is_reaction(self) -> bool:
+        return bool(self.user) and not self.typed and self.place is None
 
 
 class Click(BaseModel):
@@ -97,5 +101,13 @@ class Stray(BaseModel):
     ts: str
 
 
-Input = Message | Stop | Click | Trigger | Late | Stray
+class Deletion(BaseModel):
+    """Someone deleted one of our messages."""
+
+    kind: Literal["deletion"] = "deletion"
+    id: str
+    ts: str
+
+
+Input = Message | Stop | Click | Trigger | Late | Stray | Deletion
 INPUT: TypeAdapter[Input] = TypeAdapter(Annotated[Input, Field(discriminator="kind")])

@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
-from bot.database import OUTAGE
-from bot.observe import logger
+from bot.database import IncurableError
 from bot.threads.inputs import ThreadId
 from bot.threads.store import LEASE, Leaving, Receipt, Store, Update
 from pipelines import log
@@ -23,7 +23,9 @@ class Journal:
         self.stored_strikes = lease.strikes
         self.size = 0  # bytes stored by this worker
         self.renewed = time.monotonic()  # when the last update that Redis accepted was sent
-        self.lost = self.left = False
+        self.lost = self.left = self.handed_over = False
+        self.waiting = 0  # inputs that stay in the inbox when the thread joins the queue
+        self._refusal: IncurableError | None = None
         self._events: list[Event] = []
         self._consumed: list[str] = []
         self._sending: tuple[Update, list[Event]] | None = None  # kept until Redis answers, and resent as it is
@@ -54,32 +56,59 @@ class Journal:
             while not self.left and (self._stored < wanted or time.monotonic() - self.renewed > LEASE * 0.7):
                 if self.lost:
                     raise LeaseLostError
+                if self._refusal:
+                    raise self._refusal
                 self._sending = self._sending or self._seal(leaving)
                 await self._send(self._sending[0], durably)
             if self.lost or (self.left and leaving == "stay"):
                 raise LeaseLostError
 
+    async def replace_refused(self, events: list[Event]) -> None:
+        """Store these in place of the update that Redis refused, and hand the thread over to a new worker.
+
+        The state holds events that will now never be stored, so this worker cannot go on.
+        """
+        async with self._lock:
+            if not self._sending:
+                self.discard()
+                self._sending = self._seal("hand_over")
+            refused = self._sending[0]
+            for event in events:
+                event.at = round(time.time(), 3)
+            await self._send(replace(refused, record=log.encode(events, refused.id), leaving="hand_over"), False)
+            self.discard()
+
     def _seal(self, leaving: Leaving) -> tuple[Update, list[Event]]:
         self._sealed += 1
         events, update_id = self._events, f"{self._worker}.{self._sealed}"
         record = log.encode(events, update_id) if events else b""
-        update = Update(update_id, record, self.length, self._consumed, self.strikes, leaving)
+        update = Update(
+            update_id,
+            record,
+            self.length,
+            self._consumed,
+            self.strikes,
+            leaving,
+            self.waiting if leaving == "queue" else 0,
+        )
         self.discard()
         return update, events
 
     async def _send(self, update: Update, durably: bool) -> None:
-        sent = time.monotonic()
+        async def attempt() -> tuple[float, str, list[bytes]]:
+            sent = time.monotonic()
+            return sent, *await self._store.update(self._thread, self._worker, update, durably=durably)
+
         try:
-            status, inbox = await self._store.update(self._thread, self._worker, update, durably=durably)
-        except OUTAGE as error:
-            logger.debug("update failed", thread=str(self._thread), error=type(error).__name__)
-            await asyncio.sleep(0.25)
-            return
+            sent, status, inbox = await self._store.persist(self._thread, attempt, len(update.record))
+        except IncurableError as error:
+            self._refusal = error
+            raise
         if status == "lost":
             self.lost = True
             return
         self._sending, self._stored, self.renewed, self.left = None, self._stored + 1, sent, status == "left"
-        self.stored_strikes = update.strikes
+        self.stored_strikes, self.handed_over = update.strikes, update.leaving == "hand_over"
         if update.record:
             self.length, self.last, self.size = self.length + 1, update.id, self.size + len(update.record)
         if inbox:

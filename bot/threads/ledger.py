@@ -13,7 +13,7 @@ from bot.config.schema import Config
 from bot.database import OUTAGE, SHARED, Database, Script
 from pipelines.events import Usage
 
-_DAYS, _PAUSED = f"{SHARED}:usage:days", f"{SHARED}:paused"
+_DAYS, PAUSED = f"{SHARED}:usage:days", f"{SHARED}:paused"
 _ALL = "*"
 
 _ADD = Script("""
@@ -96,8 +96,8 @@ async def read_totals(database: Database) -> list[Total]:
 
 
 async def is_paused(database: Database) -> bool:
-    return bool(await database.call("EXISTS", _PAUSED))
+    return bool(await database.call("EXISTS", PAUSED))
 
 
 async def set_paused(database: Database, paused: bool) -> None:
-    await database.call(*(("SET", _PAUSED, time.time()) if paused else ("DEL", _PAUSED)))
+    await database.call(*(("SET", PAUSED, time.time()) if paused else ("DEL", PAUSED)))

@@ -11,6 +11,7 @@ from bot.threads.rights import Person
 
 USER_AGE = 60  # seconds for which an answer is taken as true
 GROUP_AGE = 30  # likewise, though a click always fetches its card's groups afresh
+ASKERS_AGE = 5  # likewise for the askers' groups, when a requester decides a card
 STALE_AGE = 300  # and for which it will do when Slack is not answering
 MOST_USERS = 10_000
 
@@ -32,6 +33,15 @@ class People:
                 self._ask(user)
             return known
         return await asyncio.shield(self._ask(user))
+
+    def known(self, user: str) -> Person | None:
+        """Who this was when Slack was last asked, if it has been."""
+        return self._users[user][1] if user in self._users else None
+
+    async def refresh(self, users: Iterable[str]) -> None:
+        """Ask Slack about these people again, however long that takes."""
+        for user in users:
+            await asyncio.shield(self._ask(user))
 
     async def name(self, user: str) -> str:
         """A name to quote someone by. Their id will do if Slack is slow to say."""

@@ -35,6 +35,7 @@ class Said:
     message: Message
     msg: t.SlackMsg
     earlier: list[t.SlackMsg] | None = None  # None if they were not fetched
+    old_reactions: list[str] | None = None  # who had a stop reaction on the thread's first message; None if unknown
 
 
 def decide(state: ThreadState, facts: Facts, person: Person, act: Said | Click | Stop) -> Outcome:
@@ -42,7 +43,7 @@ def decide(state: ThreadState, facts: Facts, person: Person, act: Said | Click |
         case Said():
             outcome = _said(state, facts, person, act)
         case Stop():
-            return _stop(state, facts, person, act)
+            return stop(state, facts, person, act)
         case Click() if (card := state.cards.get(act.card)) and card.terms:
             outcome = _click(state, facts, person, act, card, card.terms)
         case _:
@@ -69,6 +70,11 @@ def refusal(state: ThreadState, facts: Facts, person: Person, message: Message) 
     return ""
 
 
+def is_overtaken(state: ThreadState, ts: str) -> bool:
+    """Whether a stop that was sent after this message has been heard before it."""
+    return state.last_stop is not None and float(ts) < float(state.last_stop.ts)
+
+
 def trigger(state: ThreadState, facts: Facts, maker: Person | None, fired: Trigger, time: str) -> list[e.Event]:
     """An alert's text is data. The request is the trigger's prompt, and only a thread's first alert makes one."""
     if fired.shared and not facts.config.channel(facts.channel).external:
@@ -81,6 +87,8 @@ def trigger(state: ThreadState, facts: Facts, maker: Person | None, fired: Trigg
         events.append(t.Heard(msg=alert, alert=True))
     if fired.alert and state.alerts:
         return events
+    if is_overtaken(state, fired.ts):
+        return [*events, *_stopped_early(state)]
     ask = t.SlackMsg(name=fired.name, content=fired.prompt, time=time, ts=fired.ts, user=fired.maker)
     ask.owner = "" if maker else fired.owner
     notice = [t.Noticed(text=f"Looking into this for {mention(fired.owner)}.")] if fired.alert else []
@@ -129,9 +137,8 @@ def _said(state: ThreadState, facts: Facts, person: Person, said: Said) -> Outco
     refused = refusal(state, facts, person, message) if addressed else ""
     earlier: list[e.Event] = [t.Heard(msg=other) for other in said.earlier or []]
     as_context = [] if msg.ts in state.seen else [*earlier, t.Heard(msg=msg.model_copy(update={"role": "context"}))]
-    if addressed and not refused and (stop := state.last_stop) and float(msg.ts) < float(stop.ts):
-        notice = t.Noticed(text=f":octagonal_sign: *Stopped* by {mention(stop.user)} before anything began.")
-        return Outcome(as_context if stop.ended_run else [*as_context, notice])
+    if addressed and not refused and is_overtaken(state, msg.ts):
+        return Outcome([*as_context, *_stopped_early(state)])
 
     settling = _settled_by(state, facts, person, message) if addressed and refused in ("", NOT_AN_ASKER) else []
     answers = any(isinstance(event, e.ExternalExecutionResultEvent) for event in settling)
@@ -139,15 +146,26 @@ def _said(state: ThreadState, facts: Facts, person: Person, said: Said) -> Outco
         return Outcome([t.Used(ts=msg.ts, user=person.id), *settling])
     if addressed and not refused:
         request = t.Heard(msg=_unless_quoted(state, msg), caught_up=said.earlier is not None)
+        if said.old_reactions is not None and {("", user) for user in said.old_reactions} != state.stop_reactions:
+            earlier.append(t.OldReactions(users=said.old_reactions))
         return Outcome([*earlier, request, *settling])
     events = as_context if state.messages and not message.too_long else []
     return Outcome(events, refused if message.direct or message.too_long else "")
+
+
+def _stopped_early(state: ThreadState) -> list[e.Event]:
+    heard = state.last_stop
+    assert heard
+    by = mention(heard.user) if heard.user else "an operator"
+    return [] if heard.ended_run else [t.Noticed(text=f":octagonal_sign: *Stopped* by {by} before anything began.")]
 
 
 def _settled_by(state: ThreadState, facts: Facts, person: Person, message: Message) -> list[e.Event]:
     """An addressed message withdraws the cards that its author may deny, and answers one question."""
     events: list[e.Event] = []
     answer = message.text or ("(see the file in their message)" if message.files else "")
+    if not rights.may_ask(state, facts, person):
+        answer = ""
     for card in state.cards.values():
         if card.kind == "approval" and rights.may_deny(card, facts, person):
             events += _refuse(card, "withdrawn", [person.id], f"{person.name} wrote: {message.text}")
@@ -164,22 +182,25 @@ def _unless_quoted(state: ThreadState, msg: t.SlackMsg) -> t.SlackMsg:
     return msg
 
 
-def _stop(state: ThreadState, facts: Facts, person: Person, stop: Stop) -> Outcome:
-    if stop.user and not rights.may_ask(state, facts, person):
+def stop(state: ThreadState, facts: Facts, person: Person, order: Stop, overtaken: Sequence[str] = ()) -> Outcome:
+    """`overtaken` holds the ts of each message that was stored before the stop, and is still in the inbox."""
+    if order.user and not rights.may_ask(state, facts, person):
         return Outcome(private="Only people who may ask me here may stop a run." if person.human else "")
     run = state.live
-    if stop.card and not (run and stop.card in state.run_cards):
+    if order.card and not (run and order.card in state.run_cards):
         return Outcome(private="That card's run has already ended.")
     began = float(requests(run)[0].ts) if run else math.inf
-    if run and stop.target and float(stop.target) < began:
+    if run and order.target and float(order.target) < began:
         return Outcome(private=NOTHING_TO_STOP)
-    ends = float(stop.ts) >= began
-    # An operator's time is not by Slack's clock, so it cannot be compared with messages'.
-    heard = t.StopHeard(ts=stop.ts, user=stop.user, typed=stop.typed, ended_run=ends)
-    events: list[e.Event] = [heard] if stop.user else []
+    ends = float(order.ts) >= began
+    heard = t.StopHeard(ts=order.ts, user=order.user, typed=order.typed, ended_run=ends, target=order.target)
+    heard.button = not order.typed and not order.is_reaction
+    if not order.user and overtaken:  # an operator's time is not by Slack's clock, so the inbox's order decides
+        heard.ts = f"{max(map(float, overtaken)) + 0.00001:.6f}"
+    events: list[e.Event] = [heard] if order.user or overtaken else []
     if not ends:
-        return Outcome(events, NOTHING_TO_STOP)
-    return Outcome([*events, e.UserInterruptEvent(by=stop.user, reason="" if stop.user else "by an operator")])
+        return Outcome(events, "" if overtaken else NOTHING_TO_STOP)
+    return Outcome([*events, e.UserInterruptEvent(by=order.user, reason="" if order.user else "by an operator")])
 
 
 def _click(state: ThreadState, facts: Facts, person: Person, click: Click, card: Card, terms: t.Terms) -> Outcome:
@@ -187,13 +208,17 @@ def _click(state: ThreadState, facts: Facts, person: Person, click: Click, card:
     if (card.kind, click.verb) == ("approval", "deny") and rights.may_deny(card, facts, person):
         reason = f"{person.name} said: {click.reason}" if click.reason else f"{person.name} gave no reason."
         return Outcome(_refuse(card, "denied", by, reason, click.reason))
-    if not rights.may_approve(terms, facts, person):
-        if facts.covers(terms.approvers, person):
-            return Outcome(private="You took part in asking for this, so someone else must decide it.")
+    if not facts.covers(terms.approvers, person):
         return Outcome(private=f"Only {mentions(terms.approvers)} may decide this.")
+    if person.id in terms.barred:
+        return Outcome(private="You took part in asking for this, so someone else must decide it.")
+    if not rights.may_approve(state, terms, facts, person):
+        return Outcome(private="You may no longer ask me here, so you cannot decide this.")
     match card.kind, click.verb:
         case ("approval", "approve") | ("outcome", "again") if card.warning != "running":
             return _vote(card, person)
+        case "outcome", "again":
+            return Outcome(private="The first attempt may still be running, so it cannot be run again yet.")
         case "approval", "edit":
             return _edit(state, facts, person, click, card)
         case "outcome", "happened" | "skip":
@@ -221,11 +246,12 @@ def _edit(state: ThreadState, facts: Facts, person: Person, click: Click, card: 
         return Outcome(private="That tool is unavailable now, so the edit cannot be checked.")
     try:
         arguments = tool.check(click.arguments)
+        ruling = rights.review(state, facts, card.call, tool, arguments)
     except ToolError as error:
         return Outcome(private=f"Your edit was not applied. {escape(str(error))}")
     if signature(tool.name, arguments) == card.call.signature:
         return _vote(card, person)
-    if (ruling := rights.review(state, facts, card.call, tool, arguments)).approval == "deny":
+    if ruling.approval == "deny":
         return Outcome(private=f"Your edit was not applied. {escape(ruling.reason)}")
     terms = rights.terms_for(state, facts, card, rights.policy_for(card, facts, arguments), editor=person.id)
     if terms.too_few:

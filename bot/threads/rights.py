@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from bot.config.schema import EVERYONE, ApprovalTable, Config, is_group
 from bot.threads.entries import Card
@@ -10,7 +11,7 @@ from bot.threads.rules import approval_for
 from bot.threads.state import ThreadState, requester, requests
 from pipelines.host import Ruling
 from pipelines.records import Call, Run
-from pipelines.tools import Json, Tool
+from pipelines.tools import Json, Tool, ToolError
 
 _BY_DEFAULT = ApprovalTable()
 
@@ -31,13 +32,19 @@ class Facts:
     groups: Mapping[str, frozenset[str]]
     tool: Callable[[str], Tool | None]
     now: float
+    person: Callable[[str], Person | None] = lambda user: None  # as Slack last described them, if it has
 
     def members(self, named: Iterable[str]) -> set[str]:
         return {user for name in named for user in self.groups.get(name, (name,)) if not is_group(user)}
 
     def covers(self, named: Iterable[str], person: Person) -> bool:
         """A guest counts only where they or their group are named. A bot or an outsider never does."""
-        return person.human and person.insider and _among(self.members(named), person.id, guest=person.guest)
+        if not (person.human and person.insider):
+            return False
+        for name in named:
+            if name == person.id or person.id in self.groups.get(name, ()) or (name == EVERYONE and not person.guest):
+                return True
+        return False
 
 
 def may_ask(state: ThreadState, facts: Facts, person: Person) -> bool:
@@ -50,7 +57,9 @@ def is_requester(run: Run, facts: Facts, person: Person) -> bool:
     return facts.covers([requester(run)], person)
 
 
-def may_approve(terms: Terms, facts: Facts, person: Person) -> bool:
+def may_approve(state: ThreadState, terms: Terms, facts: Facts, person: Person) -> bool:
+    if terms.as_requester and not may_ask(state, facts, person):
+        return False
     return facts.covers(terms.approvers, person) and person.id not in terms.barred
 
 
@@ -78,7 +87,10 @@ def review(state: ThreadState, facts: Facts, call: Call, tool: Tool, arguments: 
 def policy_for(card: Card, facts: Facts, arguments: Json) -> ApprovalTable:
     if card.call is None or card.kind == "question":
         return _BY_DEFAULT
-    approval = approval_for(card.run, facts.config, card.call, facts.tool(card.call.name), arguments)
+    try:
+        approval = approval_for(card.run, facts.config, card.call, facts.tool(card.call.name), arguments)
+    except ToolError:  # the call will be refused as it starts, whoever approves it
+        return _BY_DEFAULT
     if approval == "auto" and card.editor:
         return ApprovalTable(approvers=[card.editor])
     return facts.config.approvals.get(approval, _BY_DEFAULT)
@@ -89,19 +101,28 @@ def terms_for(state: ThreadState, facts: Facts, card: Card, policy: ApprovalTabl
     approvers = policy.approvers or [requester(card.run)]
     writers = {msg.user for msg in requests(card.run)} | state.writers | {editor}
     barred = set() if policy.allow_requester else writers - {""}
-    return Terms(
+    terms = Terms(
         approvers=approvers,
+        as_requester=policy.approvers is None,
         quorum=policy.quorum,
         barred=sorted(barred),
         expires=card.at + policy.expires,
         remind=card.at + policy.remind if policy.remind else 0,
-        too_few=EVERYONE not in approvers and len(facts.members(approvers) - barred) < policy.quorum,
     )
+    if EVERYONE not in approvers:
+        eligible = (user for user in facts.members(approvers) if _may_vote(state, facts, terms, user))
+        terms.too_few = len(list(islice(eligible, policy.quorum))) < policy.quorum
+    return terms
 
 
 def valid_votes(state: ThreadState, facts: Facts, card: Card, terms: Terms) -> list[str]:
-    members, votes = facts.members(terms.approvers), (user for user in card.votes if user not in terms.barred)
-    return [user for user in votes if _among(members, user, guest=user in state.guests)]
+    """The votes of those who may still approve."""
+    return [user for user in card.votes if _may_vote(state, facts, terms, user)]
+
+
+def _may_vote(state: ThreadState, facts: Facts, terms: Terms, user: str) -> bool:
+    person = facts.person(user) or Person(user, user, guest=user in state.guests)
+    return may_approve(state, terms, facts, person)
 
 
 def stands(state: ThreadState, facts: Facts, call: Call) -> bool:

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from bot.threads import entries as shown
 from bot.threads import events as t
-from bot.threads.entries import Card, CardKind, Entry, Label, Sent
+from bot.threads.entries import Attempt, Card, CardKind, CardWarning, Entry, Label, Sent
 from pipelines import events as e
 from pipelines.records import Call, Reply, Run
 from pipelines.state import State
@@ -22,6 +22,7 @@ class ThreadState(State):
         self.askers: set[str] = set()
         self.guests: set[str] = set()
         self.last_stop: t.StopHeard | None = None
+        self.stop_reactions: set[tuple[str, str]] = set()  # message and user; "" is the thread's first message
         self.owner = ""  # of the alert or schedule that began the thread
         self.alerts = 0
         self.writers: set[str] = set()  # whose answer, edit or correction entered the live run
@@ -32,14 +33,18 @@ class ThreadState(State):
         self.card_of: dict[Call, Card] = {}  # each call's latest, in the latest run
         self.cards_touched = 0  # when something last happened that policy should look at
         self.awaited: set[tuple[str, int]] = set()  # the attempts at writes that gave no result
+        self.unfinished: dict[str, Attempt] = {}  # by signature, the latest of those that may still be running
+        self.log_doubted = False  # for the rest of the latest run
 
         self.outbox: dict[str, Entry] = {}
         self.sent: dict[tuple[str, str], Sent] = {}
         self.posts: set[str] = set()
+        self.made: set[str] = set()  # the key of every entry, and the id of every file and stream, that Slack may show
         self.doubts: dict[t.Lane, t.Posting] = {}
         self.stream = ""
         self._plan: shown.Plan | None = None
         self._joined: shown.Joined | None = None
+        self._definitions: dict[Call, str] = {}  # of each call's tool, when its latest card opened
         self._at = 0.0
 
     def apply(self, event: e.Event) -> None:
@@ -53,6 +58,7 @@ class ThreadState(State):
         # The time keeps a button from before `runs forget` from ever naming a new card.
         key = f"{self.position}.{len(self.outbox)}.{round(self._at * 1000):x}"
         entry = self.outbox[key] = kind(key=key, at=self._at, **fields)
+        self.made.add(key)
         return entry
 
     # People
@@ -81,6 +87,22 @@ class ThreadState(State):
             self.last_stop = event
         if event.typed:
             self.speakers.add(event.user)
+        elif not event.button:
+            self.stop_reactions.add((event.target, event.user))
+
+    def _old_reactions(self, event: t.OldReactions, _: None) -> None:
+        self.stop_reactions = {("", user) for user in event.users}
+
+    def _log_doubted(self, event: t.LogDoubted, _: None) -> None:
+        self.log_doubted = True
+        self.made.update(event.posts)
+        for card in self.card_of.values():
+            if card.final:
+                card.doubted = True
+            elif card.kind == "approval":
+                card.warning = "restored"
+        for card in self.cards.values():
+            card.revision += 1  # in Slack it may show a decision that the log has lost, so it is drawn again
 
     def _spoke(self, ts: str, user: str, *, addressed: bool) -> None:
         self.seen[ts] = addressed or self.seen.get(ts, False)
@@ -100,6 +122,7 @@ class ThreadState(State):
             if self._plan:  # if it was never posted, it is too late now
                 self.outbox.pop(self._plan.key, None)
             self.writers, self.run_cards, self.card_of, self._plan = set(), {}, {}, None
+            self.log_doubted, self._definitions = False, {}
             self.marks = [msg.ts for msg in requests(self.run)]
         elif assignment := self.replies[event.reply_id].assignment:
             self._plan = self._plan or self._add(shown.Plan, run=self.run)
@@ -129,12 +152,17 @@ class ThreadState(State):
         if event.effect != "read":
             self.awaited.add((event.tool_call.id, reply.batch[event.tool_call.id].starts))
 
-    def _made_files(self, event: e.ToolResultEvent | e.ModelReplyEvent, _: Reply) -> None:
+    def _start_undone(self, event: e.StartUndoneEvent, reply: Reply) -> None:
+        self.awaited.discard((event.call_id, reply.batch[event.call_id].starts + 1))
+
+    def _made_files(self, event: e.ToolResultEvent | e.ModelReplyEvent | e.LateResultEvent, _: Reply) -> None:
         for file in event.files:
             self._add(shown.Upload, file=file)
 
     def _late(self, event: e.LateResultEvent) -> None:
         self.awaited.discard((event.call_id, event.attempt))
+        ended = event.call_id, event.attempt
+        self.unfinished = {key: attempt for key, attempt in self.unfinished.items() if attempt[:2] != ended}
         call = self.call(event.reply_id, event.call_id)
         if not call or call.starts != event.attempt:
             self._add(shown.LateResult, result=event)
@@ -143,12 +171,18 @@ class ThreadState(State):
     def _settle(self, call: Call, status: e.Status, result: str) -> None:
         if call.stage == "running" and status != "unknown":
             self.awaited.discard((call.id, call.starts))
+        elif call.stage == "running":
+            self._note_unfinished(call)
         super()._settle(call, status, result)
         if (card := self.card_of.get(call)) and not card.final:
             self._close(card, "resolved" if status in ("ok", "error") else "cancelled", note=status)
         for card in self.cards.values() if call.starts else ():
             if card.kind == "approval" and card.call and card.call.signature == call.signature:
                 card.warning, card.revision = "unsure" if call.signature in self.unsure else "ran", card.revision + 1
+
+    def _note_unfinished(self, call: Call) -> None:
+        if call.process:
+            self.unfinished[call.signature] = Attempt(call.id, call.starts, call.process)
 
     # Cards
 
@@ -161,11 +195,21 @@ class ThreadState(State):
         self._mark_waiting()
 
     def _asked(self, event: e.RequireUserConfirmEvent, reply: Reply) -> None:
+        for asked in event.tool_calls:
+            call = reply.batch[asked.id]
+            self._open("approval", call, warning=self._warning_for(call))
+            self._definitions[call] = event.definition
+
+    def _warning_for(self, call: Call) -> CardWarning:
         assert self.run
-        for call in (reply.batch[asked.id] for asked in event.tool_calls):
-            key = call.signature
-            ran = any(c.name == call.name and c.starts and c.status and c.signature == key for c in self.run.calls)
-            self._open("approval", call, warning="unsure" if key in self.unsure else "ran" if ran else "")
+        key = call.signature
+        if key in self.unsure:
+            return "unsure"
+        if self._definitions.get(call, call.definition) != call.definition:
+            return "changed"
+        if any(c.name == call.name and c.starts and c.status and c.signature == key for c in self.run.calls):
+            return "ran"
+        return "restored" if self.log_doubted else ""
 
     def _questioned(self, event: e.RequireExternalExecutionEvent, reply: Reply) -> None:
         for asked in event.tool_calls:
@@ -173,7 +217,14 @@ class ThreadState(State):
 
     def _doubted(self, event: e.RequireOutcomeEvent, reply: Reply) -> None:
         warning = "running" if event.still_running else ""
-        self._open("outcome", reply.batch[event.tool_call.id], reason=event.reason, warning=warning)
+        call = reply.batch[event.tool_call.id]
+        self._open("outcome", call, reason=event.reason, warning=warning)
+        self._definitions[call] = call.definition
+        self._note_unfinished(call)
+
+    def _attempt_ended(self, event: t.AttemptEnded, _: None) -> None:
+        card = self.cards[event.card]
+        card.warning, card.revision = "", card.revision + 1
 
     def _limited(self, event: e.RequireContinueEvent, _: Reply) -> None:
         self._open("limit", None, reason=event.reason)
@@ -209,6 +260,7 @@ class ThreadState(State):
     def _close(self, card: Card, decision: Any, note: str = "") -> None:
         del self.cards[card.key]
         card.decision, card.note, self.cards_touched = decision, note, self.position
+        card.settled_at = self._at
         self._mark_waiting()
 
     def _mark_waiting(self) -> None:
@@ -227,6 +279,8 @@ class ThreadState(State):
 
     def _posting(self, event: t.Posting, _: None) -> None:
         self.doubts[event.lane] = event
+        if event.file:
+            self.made.add(event.file)
 
     def _posted(self, event: t.Posted, _: None) -> None:
         if event.lane:
@@ -246,6 +300,7 @@ class ThreadState(State):
                 del self.outbox[label.key]
             if isinstance(entry, Card):
                 entry.ts = event.ts
+                entry.messages.append(event.ts)
             sent.pieces.append((entry, label.piece))
             sent.looks.append(label.look)
             changes = changes or label.piece in (0, label.pieces - 1)  # only an entry's head and foot ever change
@@ -258,11 +313,24 @@ class ThreadState(State):
         if event.ts:
             self.doubts.pop("thread", None)
             self.marks.append(event.ts)
+            self.made.add(event.ts)
 
     def _redrawn(self, event: t.Redrawn, _: None) -> None:
         if sent := self.sent.get((event.channel, event.ts)):
             sent.looks, sent.at = event.looks, event.at
         self._prune()
+
+    def _post_deleted(self, event: t.PostDeleted, _: None) -> None:
+        self.sent.pop(("", event.ts), None)
+        for card in self.cards.values():
+            if event.ts in card.messages:
+                card.posted, card.ts, card.messages = 0, "", []
+                self.outbox[card.key] = card
+
+    def _redirected(self, event: t.Redirected, _: None) -> None:
+        for key in event.keys:
+            for user in event.users:
+                self._add(shown.Redirect, entry=self.outbox[key], place=user)
 
     def _dropped(self, event: t.Dropped, _: None) -> None:
         for key in event.keys:
@@ -285,6 +353,13 @@ def requester(run: Run) -> str:
 _HANDLERS: dict[type[e.Event], Any] = {
     t.Heard: ThreadState._heard,
     t.StopHeard: ThreadState._stop_heard,
+    t.OldReactions: ThreadState._old_reactions,
+    t.LogDoubted: ThreadState._log_doubted,
+    t.AttemptEnded: ThreadState._attempt_ended,
+    t.PostDeleted: ThreadState._post_deleted,
+    t.Redirected: ThreadState._redirected,
+    e.StartUndoneEvent: ThreadState._start_undone,
+    e.LateResultEvent: ThreadState._made_files,
     t.Used: ThreadState._used,
     t.Standing: ThreadState._stood,
     e.ReplyStartEvent: ThreadState._started,

@@ -57,7 +57,7 @@ async def keep_time(services: Services) -> None:
         try:
             async with Worker(
                 services.database.docket,
-                name=services.replica,
+                name=services.replica.id,
                 redelivery_timeout=3 * _SECOND,
                 reconnection_delay=_SECOND,
                 minimum_check_interval=_SECOND,

@@ -3,12 +3,12 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 from bot import observe
-from bot.database import OUTAGE, patiently
+from bot.database import OUTAGE, IncurableError, patiently
 from bot.delivery.desk import Chore, Desk
 from bot.delivery.sender import CopySender, ProgressSender, Sender, ThreadSender
 from bot.delivery.slack import TIMEOUT, RefusedError, ThrottledError, UnclearError
@@ -16,14 +16,17 @@ from bot.delivery.stream import Stream
 from bot.delivery.updates import Redrawer, Status, StreamClearer
 from bot.oncall import notes
 from bot.services import Services
+from bot.threads import events as t
 from bot.threads.cache import Folded, catch_up
+from bot.threads.gate import AttemptWatcher
 from bot.threads.host import ThreadHost
 from bot.threads.inbox import Inbox
-from bot.threads.inputs import Input, ThreadId
+from bot.threads.inputs import Input, Late, ThreadId
 from bot.threads.journal import Journal, LeaseLostError
 from bot.threads.listing import Listing
 from bot.threads.store import FAILED, LEASE, Leaving, Receipt
 from pipelines.driver import Driver
+from pipelines.events import Event, UserInterruptEvent
 from pipelines.log import UnknownFormatError
 
 RENEW_EVERY = LEASE / 4
@@ -33,6 +36,10 @@ TRIAL = 60  # seconds for which one suspect may keep the next waiting
 SET_ASIDE = (
     "I have set this thread aside, because working on it crashed me several times. Nothing more will run here. "
     "Please check any action that was under way, and start a new thread."
+)
+REFUSED = (
+    ":warning: Redis refused to store this thread's last step, perhaps because a file or a result was too large. "
+    "That step is lost, and the server's log has the error."
 )
 
 
@@ -44,13 +51,16 @@ class Worker:
         lease: Receipt,
         suspects: asyncio.Lock,
         forward: Callable[[ThreadId, Input, float], None],
+        submit: Callable[[ThreadId, Input], Awaitable[object]],
     ) -> None:
         self.services, self.thread, self.id = services, thread, lease.holder
         self._lease, self._suspects, self._forward = lease, suspects, forward
+        self._submit = submit
         self._folded = services.cache.take(thread)
         self.state = self._folded.state
         self.journal = Journal(services.store, thread, lease, self.offer)
         self.inbox = Inbox(self)
+        self.inbox.resume(told=lease.queued)
         self.opened = False
         self.active = True  # until it begins to give up
         self._chores: list[Chore] = []
@@ -71,6 +81,9 @@ class Worker:
         except LeaseLostError:
             observe.logger.warning("lease lost", thread=str(self.thread))
             await self._give_up(None)
+        except IncurableError as error:
+            observe.logger.error("Redis refuses an update", thread=str(self.thread), reason=str(error))
+            await self._end_refused_run()
         except UnknownFormatError:
             self.journal.strikes = self._lease.strikes
             await self._give_up("hand_over")
@@ -108,6 +121,10 @@ class Worker:
     def forward(self, entry: Input, after: float = 0) -> None:
         """Send something through the inbox, to whichever worker has the thread by then."""
         self._forward(self.thread, entry, after)
+
+    async def submit(self, entry: Input) -> None:
+        """Store an input that intake missed."""
+        await self._submit(self.thread, entry)
 
     def launch(self, work: Coroutine[Any, Any, None], key: object = None) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -148,6 +165,7 @@ class Worker:
         if crashed and lease.predecessor != FAILED and not lease.inbox and not self._runs_a_tool():
             self.made_progress()  # waiting for a model crashes nobody
         await self.inbox.load_groups(math.inf)
+        restarted = crashed and await patiently(lambda: self.services.store.has_restarted(self.thread, lease))
 
         config, crew = self.services.config, self.services.crew
         self.host = ThreadHost(self)
@@ -155,7 +173,10 @@ class Worker:
             crew.participants[config.channel(self.thread.channel).entry or config.entry], state, self.host
         )
         if state.live:
+            self.services.queue.occupy(self.thread)
             await self.recall_notes()
+        if restarted:
+            self.inbox.doubt_log()
         desk = Desk(
             self.thread,
             state,
@@ -177,6 +198,7 @@ class Worker:
             Redrawer(desk, progress=False),
             Redrawer(desk, progress=True),
             StreamClearer(desk, self.stream),
+            AttemptWatcher(self),
             self._listing,
         ]
         self.opened, self.driver.halted = True, self._leaving
@@ -205,13 +227,35 @@ class Worker:
         observe.logger.error("thread set aside", thread=str(self.thread))
         with suppress(*OUTAGE):
             await self.services.catalog.note(self.thread, [], "", [], [])
+        await self._announce("aside", SET_ASIDE)
+        await self.journal.flush("set_aside")
+
+    async def _announce(self, key: str, text: str) -> None:
+        """Say something in the thread, once, without the log."""
         while True:
             with suppress(ThrottledError, UnclearError):
                 with suppress(RefusedError):
-                    await self.services.slack.announce(self.thread.channel, "aside", SET_ASIDE, self.thread.ts)
-                break
+                    await self.services.slack.announce(self.thread.channel, key, text, self.thread.ts)
+                return
             await asyncio.sleep(2)
-        await self.journal.flush("set_aside")
+
+    async def _end_refused_run(self) -> None:
+        """Store the run's ending in place of what Redis refuses, with the results of writes but not their files."""
+        self.active = False
+        if self.opened:
+            self.driver.halt()
+        await self._stop_chores()
+        leftovers = self.host.leftovers() if self.opened else []
+        events: list[Event] = [
+            each.result.model_copy(update={"files": []}) for each in leftovers if isinstance(each, Late)
+        ]
+        events += [t.Noticed(text=REFUSED), UserInterruptEvent(reason="because Redis refused to store its last step")]
+        try:
+            await self.journal.replace_refused(events)
+        except IncurableError:
+            await self._announce("refused", REFUSED)
+        await self.linger()
+        self._forward_leftovers()
 
     def _runs_a_tool(self) -> bool:
         calls = (call for reply in self.state.replies.values() for call in reply.batch.values())
@@ -264,8 +308,9 @@ class Worker:
             await asyncio.sleep(0.25)
         elif not self._wake.is_set():
             journal.strikes = 0
-            await journal.flush("park")
-            if journal.left and journal.length:
+            journal.waiting = self.inbox.size
+            await journal.flush("queue" if self.inbox.queued_at else "park")
+            if journal.left and journal.length and not journal.unstored:
                 self.services.cache.keep(
                     self.thread, Folded(self.state, journal.length, journal.last, folded.size + journal.size)
                 )

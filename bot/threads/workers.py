@@ -7,10 +7,13 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+from redis.exceptions import ResponseError
+
 from bot import observe
-from bot.database import OUTAGE, SHARED, TIMEOUT, patiently
+from bot.database import OUTAGE, IncurableError
 from bot.services import Services
-from bot.threads.inputs import Click, Input, Message, ThreadId
+from bot.threads.entries import Attempt
+from bot.threads.inputs import Click, Input, Late, Message, ThreadId
 from bot.threads.store import HANDED_OVER, LEASE, Receipt
 from bot.threads.worker import WRITE_GRACE, Worker
 from pipelines.log import UnknownFormatError
@@ -23,14 +26,17 @@ _NOBODY = "nobody"
 class Workers:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._replica = services.replica
+        self._replica = services.replica.id
         self._count = itertools.count(1)
         self._live: dict[ThreadId, Worker] = {}
+        self._started: set[Worker] = set()  # the live ones, and those that only wait for a write's late result
         self._tasks: set[asyncio.Task[None]] = set()
         self._unreadable: dict[ThreadId, float] = {}  # left to a newer release, until then
         self._suspects = asyncio.Lock()
         self.draining = False
         observe.WORKERS.set_function(lambda: len(self._live))
+        services.replica.on_input = self._on_input
+        services.replica.is_running = self._is_running
 
     async def submit(self, thread: ThreadId, entry: Input) -> Receipt:
         """Store an input and see that it is heard. The watch comes first, so that no crash leaves it unheard."""
@@ -50,16 +56,23 @@ class Workers:
             verdicts = await asyncio.gather(*(self._look(thread) for thread, _ in due))
             await catalog.looked((*pair, verdict) for pair, verdict in zip(due, verdicts, strict=True))
 
-    async def listen(self) -> None:
-        """Hear at once of inputs that other replicas store for this one's threads."""
-        while True:
-            try:
-                if found := await self._services.database.call("BLPOP", _bell(self._replica), 5, patience=5 + TIMEOUT):
-                    worker = self._live.get(ThreadId.parse(found[1].decode()))
-                    if worker:
-                        worker.fetch()
-            except OUTAGE:
-                await asyncio.sleep(0.25)
+    async def start_queued(self, thread: ThreadId) -> None:
+        """Start a thread that has been given a place."""
+        try:
+            await self._claim(thread, None, wake=True)
+        finally:
+            if thread not in self._live:
+                self._services.queue.release(thread)
+
+    def _on_input(self, thread: ThreadId) -> None:
+        if worker := self._live.get(thread):
+            worker.fetch()
+
+    def _is_running(self, thread: ThreadId, attempt: Attempt) -> bool:
+        if self.draining:  # a function that cannot be cancelled goes on until the process exits
+            return True
+        workers = (worker for worker in self._started if worker.thread == thread and worker.opened)
+        return any((attempt.call_id, attempt.number) in worker.driver.attempts for worker in workers)
 
     async def drain(self) -> None:
         self.draining = True
@@ -72,10 +85,14 @@ class Workers:
     async def _look(self, thread: ThreadId) -> float | str:
         if (worker := self._live.get(thread)) and worker.active:
             return time.time() + LEASE
-        receipt = await self._claim(thread, None)
+        try:
+            receipt = await self._claim(thread, None)
+        except ResponseError as error:  # one damaged thread must not keep the watchdog from the others
+            observe.logger.error("Redis refuses to open a thread", thread=str(thread), error=type(error).__name__)
+            return time.time() + 2 * LEASE
         if receipt.holder:
             return time.time() + receipt.lapses_in
-        return "unknown" if receipt.status == "unknown" else "parked"
+        return receipt.status if receipt.status in ("unknown", "queued") else "parked"
 
     async def _claim(self, thread: ThreadId, entry: Input | None, *, wake: bool = False) -> Receipt:
         worker = self._live.get(thread)
@@ -98,13 +115,13 @@ class Workers:
     async def _ring(self, thread: ThreadId, holder: str) -> None:
         if holder == HANDED_OVER:
             await self._services.catalog.watch(thread, after=0)
-            return
-        database, bell = self._services.database, _bell(holder.partition(".")[0])
-        await database.call("RPUSH", bell, str(thread))
-        await database.call("EXPIRE", bell, 60)
+        else:
+            await self._services.replica.notify(holder.partition(".")[0], thread)
 
     def _start(self, thread: ThreadId, lease: Receipt) -> None:
-        worker = self._live[thread] = Worker(self._services, thread, lease, self._suspects, self._forward)
+        worker = Worker(self._services, thread, lease, self._suspects, self._forward, self.submit)
+        self._live[thread] = worker
+        self._started.add(worker)
         self._track(self._run(worker))
         if self.draining:
             worker.hand_over()
@@ -119,19 +136,32 @@ class Workers:
         finally:
             if self._live.get(thread) is worker:
                 del self._live[thread]
-        if self.draining or worker.journal.strikes or thread in self._unreadable:
+                self._services.queue.release(thread)
+        if worker.inbox.queued_at:
+            await self._services.queue.join(thread, worker.inbox.queued_at)
+        if self.draining or worker.journal.strikes or worker.journal.handed_over or thread in self._unreadable:
             with suppress(*OUTAGE):
                 await self._services.catalog.watch(thread, after=0)
         await worker.linger()
+        self._started.discard(worker)
 
     def _forward(self, thread: ThreadId, entry: Input, after: float) -> None:
+        store = self._services.store
+
         async def attempt() -> None:
-            if await self._services.store.knows(thread):
+            if await store.knows(thread):
                 await self.submit(thread, entry)
 
         async def send() -> None:
             await asyncio.sleep(after)
-            await patiently(attempt)
+            try:
+                await store.persist(thread, attempt, len(entry.model_dump_json()))
+            except IncurableError as error:
+                observe.logger.error("Redis refuses an input", thread=str(thread), reason=str(error))
+                if isinstance(entry, Late) and entry.result.files:
+                    entry.result.files = []
+                    entry.result.content = f"(Its files were too large to store.) {entry.result.content}"
+                    self._forward(thread, entry, 0)
 
         self._track(send())
 
@@ -140,7 +170,3 @@ class Workers:
         task = self._services.spawn(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-
-
-def _bell(replica: str) -> str:
-    return f"{SHARED}:bell:{replica}"

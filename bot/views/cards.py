@@ -13,9 +13,14 @@ ARGUMENT_ROOM = 8_500  # characters a message, leaving room for the head, and fo
 ARGUMENTS_PER_MESSAGE = 40
 _WARNINGS = {
     "ran": ":warning: The same call has already run in this run.",
-    "unsure": ":warning: The same call was started before and its outcome is unknown. Check that first.",
+    "unsure": ":warning: The same call was started before and may have taken effect. Check that first.",
     "running": ":warning: It may still be running. Its result will settle this card if it comes.",
+    "changed": ":warning: The tool or one of its variables has changed since the last card, so this asks again.",
+    "restored": ":warning: My records may have lost their last steps, so this call may have run already. Check first.",
 }
+_CHECK_FIRST = (
+    "Check before you run it again. A lost connection or a timeout does not prove that the first attempt has ended."
+)
 _DECISIONS = {
     "approved": ":white_check_mark: Approved",
     "denied": ":no_entry_sign: Denied",
@@ -44,6 +49,8 @@ def card_pieces(card: Card, thread: ThreadId, origin: str = "") -> list[Piece]:
         foot.insert(0, b.context(f"{title}, which begins {len(bodies) - 1} message(s) above."))
     if card.warning and not card.decision:
         foot.insert(0, b.section(_WARNINGS[card.warning]))
+    elif card.kind == "outcome" and not card.decision:
+        foot.insert(0, b.context(_CHECK_FIRST))
     if not card.decision:
         foot.append({"type": "actions", "elements": _controls(card, f"{thread} {card.key}")})
         title = f":raised_hand: {title}"
@@ -84,6 +91,8 @@ def _terms(card: Card) -> str:
 
 def _decision(card: Card) -> str:
     assert card.decision
+    if card.decision == "resolved" and card.note == "error":
+        return ":x: Its result arrived after all: it failed"
     joint = " from " if card.decision in ("edited", "withdrawn") else " by "
     by = joint + b.mentions(card.by) if card.by else ""
     return _DECISIONS[card.decision] + by + (f": {b.literal(card.note, 300)}" if card.note and card.by else "")

@@ -26,6 +26,10 @@ def pieces(entry: shown.Entry, thread: ThreadId, link: Callable[[str], str]) -> 
         case shown.Copy():
             origin = f"For {b.mention(requester(entry.card.run))} in <{link(entry.card.ts or thread.ts)}|this thread>"
             return card_pieces(entry.card, thread, f"*Reminder* · {origin}" if entry.reminder else origin)
+        case shown.Redirect():
+            why = b.context(f"I can no longer post in <{link(thread.ts)}|your thread>, so this comes to you here.")
+            first, *rest = pieces(entry.entry, thread, link)
+            return [Piece([why, *first.blocks], first.preview), *rest]
         case shown.Summary():
             return _summary(entry.reply)
         case shown.Judgement():
@@ -39,6 +43,8 @@ def pieces(entry: shown.Entry, thread: ThreadId, link: Callable[[str], str]) -> 
         case shown.LateResult():
             late = entry.result
             how = "finished" if late.status == "ok" else "failed"
+            if late.uncertain:
+                how = "failed, and may have had an effect"
             text = f"{b.literal(late.name)}, whose outcome was unknown, has {how}: {b.literal(late.content, 500)}"
             return [Piece([b.section(text)], f"{late.name} has {how}")]
         case shown.Plan():
@@ -132,7 +138,8 @@ def _report(calls: Sequence[Call]) -> list[str]:
     groups = {
         "Cut short, with an unknown outcome (check these)": [c for c in calls if c.status in ("unknown", "skipped")],
         "Finished": [c for c in calls if c.status == "ok"],
-        "Failed": [c for c in calls if c.status == "error" and c.starts],
+        "Failed, and may have had an effect (check these)": [c for c in calls if c.status == "error" and c.uncertain],
+        "Failed": [c for c in calls if c.status == "error" and c.starts and not c.uncertain],
         "Cut short": [c for c in calls if c.status == "interrupted" and c.starts],
         "Never began": [c for c in calls if not c.starts and c.status != "ok"],
     }

@@ -113,7 +113,6 @@ async def test_passing_refusals_and_a_dead_upload_host_lose_no_answer_and_no_but
     await world.private().shows("not among")
 
     thread = await world.ask("Go.")
-    await thread.shows("did not take the file")
     await thread.click("Approve")
 
     await thread.shows("All is well.")

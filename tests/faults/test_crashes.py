@@ -72,8 +72,8 @@ async def test_a_frozen_replica_that_wakes_adds_only_its_late_result(world):
     reply.release()
     await writing.card("Outcome unknown")
     await thinking.shows("Heard thinking.")
-    await at_rest(world)
     with world.redis.client() as client:
+        await eventually(lambda: not client.hexists(thread_keys(thinking)["meta"], "owner"), "the thread to park")
         log = client.lrange(thread_keys(thinking)["log"], 0, -1)
         world.server.thaw()
         await writing.shows("Its result arrived after all")
@@ -85,17 +85,17 @@ async def test_a_frozen_replica_that_wakes_adds_only_its_late_result(world):
 
 
 async def test_a_post_that_lands_after_its_successor_s_is_deleted(world):
-    await start(world)
+    await start(world, replicas=2)
     late = world.slack.hold("chat.postMessage")
     thread = await world.ask("twice")
     await late.reached()
-    await world.add_replica()
-    world.server.freeze()
+    sender = holder(world, thread)
+    sender.freeze()
     kept = await thread.shows("Heard twice.")
     await at_rest(world)
     # It lands, and its sender never hears of that.
     world.workspace.post(thread.channel, thread.ts, {key: value for key, value in kept.items() if key != "ts"})
-    world.server.thaw()
+    sender.thaw()
     await thread.until(lambda: thread.posts == [kept], "the double to be deleted")
 
 

@@ -96,7 +96,8 @@ async def test_no_write_starts_on_the_word_of_a_deposed_primary(world, sentinel)
         ask(server, "DEL", "{touchline}:paused")
     await eventually(lambda: world.tools.calls("deploy"), lambda: world.server.log, timeout=40)
     log = ask(promoted, "LRANGE", thread_keys(thread)["log"], 0, -1)
-    assert sum(record.count('"ToolStartEvent"') for record in log) == 2  # the read's, and this one
+    starts, undone = ("".join(log).count(f'"{name}"') for name in ("ToolStartEvent", "StartUndoneEvent"))
+    assert starts - undone == 2  # the read's, and this one
     write.release()
     await ends_once(world, thread)
 

@@ -90,7 +90,8 @@ async def test_the_count_survives_a_pause_and_a_restart_and_the_worker_is_told_w
         keeper = restarted(keeper)
         await run(keeper, decide(keeper.waiting[0]))
     assert verdicts(keeper.log) == [(1, "fail"), (2, "fail")] and keeper.log[-1].ending == "exhausted"
-    assert 'do not repeat them:\n- deploy {"service": "a", "replicas": 1}: ok' in told(lead) and ran == ["a", "b"]
+    assert '- deploy {"service": "a", "replicas": 1}: It succeeded, so do not repeat it.' in told(lead)
+    assert ran == ["a", "b"]
 
 
 async def test_the_validator_sees_calls_results_and_denials_at_every_depth():

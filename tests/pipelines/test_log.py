@@ -16,7 +16,7 @@ def test_events_come_back_as_they_were():
 @pytest.mark.parametrize(
     "record",
     [
-        b'{"id":"","format":2,"events":[]}',
+        b'{"id":"","format":99,"events":[]}',
         b'{"id":"","format":1,"events":[["FutureEvent",{}]]}',
         b'{"id":"","format":1,"events":[["ReplyEndEvent",{"ending":"future"}]]}',
     ],
