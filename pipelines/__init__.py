@@ -28,7 +28,7 @@ from pipelines.events import (
 from pipelines.goalkeeper import Goalkeeper
 from pipelines.participant import Result
 from pipelines.team import TeamMember, TeamPipeline
-from pipelines.tools import File, OutcomeUnknownError, Output, Tool, ToolContext, ToolError
+from pipelines.tools import File, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, UncertainFailureError
 from pipelines.tools.python import tool
 
 __all__ = [
@@ -62,6 +62,7 @@ __all__ = [
     "ToolError",
     "ToolResultEvent",
     "ToolStartEvent",
+    "UncertainFailureError",
     "UserConfirmResultEvent",
     "UserInterruptEvent",
     "VerdictEvent",

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, runtime_chec
 
 from pydantic import BaseModel, ConfigDict
 
+from pipelines.tools.declared import Declared
+from pipelines.tools.values import Path, dotted
+
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
@@ -18,11 +21,21 @@ Json = dict[str, Any]
 Effect = Literal["read", "idempotent", "write"]
 Approval = Literal["auto", "ask", "deny"]
 
+IGNORED_KEY = "the tool has no such key, and would ignore it"
+
 _STRICT_JSON = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 
 
 class ToolError(Exception):
     """The call failed or was refused, and that is certain. The model is told the message."""
+
+
+class InvalidArgumentsError(ToolError):
+    """The arguments were refused. `path` leads to the value at fault, and is empty if no one value is."""
+
+    def __init__(self, message: str, path: Path = ()) -> None:
+        super().__init__(message)
+        self.path = path
 
 
 class UncertainFailureError(Exception):
@@ -85,13 +98,17 @@ class Capture:
         self._dropped += excess
 
 
+class _Undeclared(dict[str, Any]):
+    """The schema of a tool that was given none. Unlike a schema that lists no arguments, it takes any."""
+
+
 @dataclass(kw_only=True, eq=False)
 class Tool:
     """A tool with no function: its calls park until the caller supplies a result. Subclasses override `run`."""
 
     name: str
     description: str = ""
-    schema: Json = field(default_factory=lambda: {"type": "object", "properties": {}})
+    schema: Json = field(default_factory=lambda: _Undeclared(type="object", properties={}))
     effect: Effect = "write"
     approval: Approval | None = None  # by default, every call that is not a read asks
     timeout: float = 600
@@ -104,14 +121,21 @@ class Tool:
 
     def check(self, arguments: Json) -> Json:
         """The arguments that would run, defaults included, or a `ToolError`. Checking them again changes nothing."""
-        given = self._without_defaults(arguments)
-        try:
-            error = next(self._validator.iter_errors(given), None)
-        except Exception as broken:  # jsonschema fails in many ways on a bad schema, and the schema may be a stranger's
-            raise ToolError(f"The schema of {self.name} is broken: {brief(describe(broken))}") from None
-        if error:
-            raise invalid(error.absolute_path, error.message)
-        return arguments | {name: deepcopy(value) for name, value in self._defaults.items() if name not in given}
+        given = self._validated(arguments)
+        if not isinstance(self.schema, _Undeclared):
+            given = self._converted(given, Declared.top(self.schema), ())
+        defaults = {name: deepcopy(value) for name, value in self._defaults.items() if name not in given}
+        return arguments | given | defaults
+
+    def comparable(self, arguments: Json) -> Json:
+        """Checked arguments as rules compare them. JSON has to hold a `Decimal` as text, and here it is a number."""
+        return arguments
+
+    def is_left_out_by_null(self, name: str) -> bool:
+        """Whether null for this argument means the same as leaving it out."""
+        if name in self._defaults:
+            return self._defaults[name] is None
+        return name not in self.schema.get("required", ())
 
     def source(self) -> object:
         """What decides what a call does, such as a command line, as JSON data. It is only ever stored hashed."""
@@ -150,14 +174,43 @@ class Tool:
         schema = {k: v for k, v in self.schema.items() if k not in ("oneOf", "anyOf", "allOf")}
         return {"name": name, "description": self.description, "input_schema": schema | {"type": "object"}}
 
+    def _validated(self, arguments: Json) -> Json:
+        """The arguments that are not defaults, once they have passed the schema."""
+        given = self._without_defaults(arguments)
+        try:
+            error = next(self._validator.iter_errors(given), None)
+        except Exception as broken:  # jsonschema fails in many ways on a bad schema, and the schema may be a stranger's
+            raise self._broken_schema(broken) from None
+        if error:
+            raise invalid(error.absolute_path, error.message)
+        return given
+
+    def _converted(self, value: Any, place: Declared, path: Path) -> Any:
+        """A valid value with 5 for each 5.0 that is declared an integer. A key that nothing declares is refused."""
+        if not place.schemas or not isinstance(value, float | list | dict):
+            return value
+        place = place.narrowed(lambda schema: self._fits(value, schema))
+        if isinstance(value, float):
+            return int(value) if value.is_integer() and place.wants_integer() else value
+        if isinstance(value, list):
+            return [self._converted(item, place.child(at), (*path, at)) for at, item in enumerate(value)]
+        for key in value:
+            if not place.takes(key):
+                raise invalid((*path, key), IGNORED_KEY)
+        return {key: self._converted(item, place.child(key), (*path, key)) for key, item in value.items()}
+
+    def _fits(self, value: Any, schema: Any) -> bool:
+        try:
+            return self._validator.evolve(schema=schema).is_valid(value)
+        except Exception as broken:
+            raise self._broken_schema(broken) from None
+
+    def _broken_schema(self, error: Exception) -> ToolError:
+        return ToolError(f"The schema of {self.name} is broken: {brief(describe(error))}")
+
     def _without_defaults(self, arguments: Json) -> Json:
         """The arguments to validate. A default is taken on trust: many, such as null, break their own schema."""
-        if not isinstance(arguments, dict):
-            raise invalid((), "they must be a JSON object")
-        try:
-            _STRICT_JSON.encode(arguments).encode()
-        except (TypeError, ValueError, RecursionError) as error:
-            raise invalid((), f"they are not valid JSON: {error}") from None
+        require_json(arguments)
         defaults = self._defaults
         return {
             name: value
@@ -225,6 +278,17 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
-def invalid(path: Iterable[str | int], problem: str) -> ToolError:
-    where = ".".join(map(str, path))
-    return ToolError(brief(f"Invalid arguments: {where}: {problem}" if where else f"Invalid arguments: {problem}"))
+def invalid(path: Iterable[str | int], problem: str) -> InvalidArgumentsError:
+    path = tuple(path)
+    where = f"{dotted(path)}: " if path else ""
+    return InvalidArgumentsError(brief(f"Invalid arguments: {where}{problem}"), path)
+
+
+def require_json(arguments: object) -> None:
+    """Refuse arguments that could not be stored or sent as a JSON object."""
+    if not isinstance(arguments, dict):
+        raise invalid((), "they must be a JSON object")
+    try:
+        _STRICT_JSON.encode(arguments).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise invalid((), f"they are not valid JSON: {error}") from None

@@ -69,6 +69,10 @@ class HttpTool(Tool):
     def check(self, arguments: Json) -> Json:
         arguments = super().check(arguments)
         self._refuse_escapes(values_of(arguments))
+        if self.method in ("GET", "HEAD", "DELETE"):
+            for name, value in arguments.items():
+                if name not in self._placed and isinstance(value, list) and None in value:
+                    raise invalid([name], "it goes in the URL's query, which cannot hold a null in a list")
         return arguments
 
     def _refuse_escapes(self, values: Mapping[str, str]) -> None:
@@ -80,6 +84,8 @@ class HttpTool(Tool):
             for name in header.names:
                 if _CONTROL.search(values[name]):
                     raise invalid([name], "it goes in a header, so it cannot hold line breaks or control characters")
+                if values[name] != values[name].strip(" \t"):  # a server would trim it
+                    raise invalid([name], "it goes in a header, so it cannot start or end with a space")
 
     async def run(self, arguments: Json, context: ToolContext) -> Output:
         values = values_of(arguments, context)

@@ -4,15 +4,16 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, TypedDict, Unpack, get_type_hints, overload
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
@@ -26,14 +27,15 @@ from pipelines.tools import (
     Tool,
     ToolContext,
     ToolError,
+    UncertainFailureError,
     describe,
     invalid,
+    require_json,
 )
+from pipelines.tools.conversion import Converter
+from pipelines.tools.failures import leaves_outcome_unknown
 
 Function = Callable[..., Any]
-
-# What aiohttp, httpx and http.client raise for a lost connection, with no ConnectionError behind it.
-_LOST = {"ServerDisconnectedError", "ClientPayloadError", "RemoteProtocolError", "ReadError", "IncompleteRead"}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -63,6 +65,8 @@ class PythonTool(Tool):
                 schema["properties"][documented.arg_name].setdefault("description", documented.description)
         self.schema = self.schema or schema
         self._has_own_schema = self.schema != schema
+        defaults = {name: part["default"] for name, part in schema["properties"].items() if "default" in part}
+        self._converter = Converter(self._model, defaults)
 
     def _read_signature(self, inner: Function) -> None:
         if inspect.isasyncgenfunction(inner):
@@ -90,41 +94,33 @@ class PythonTool(Tool):
         self._model: type[BaseModel] = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
 
     def check(self, arguments: Json) -> Json:
+        require_json(arguments)
         if self._has_own_schema:
-            arguments = super().check(arguments)
-        parsed = self._parse(arguments)
-        filled: Json = _fill(arguments, parsed.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False))
-        return filled
-
-    def _parse(self, arguments: Json) -> BaseModel:
-        given = arguments if self._has_own_schema else self._without_defaults(arguments)
+            arguments = deepcopy(self._defaults) | self._validated(arguments)
         for name in arguments:
             if f"p_{name}" not in self._model.model_fields:
                 raise invalid([name], "there is no such argument")
-        try:
-            return self._model.model_validate_json(to_json(given))
-        except ValidationError as errors:
-            error = errors.errors()[0]
-            raise invalid(error["loc"], error["msg"]) from None
-        except Exception as error:  # from a validator of the function's author
-            raise invalid((), describe(error)) from None
+        return self._converter.convert(arguments)
+
+    def comparable(self, arguments: Json) -> Json:
+        return self._converter.with_decimals(arguments)
 
     async def run(self, arguments: Json, context: ToolContext) -> Output:
-        values = {name.removeprefix("p_"): value for name, value in vars(self._parse(arguments)).items()}
+        values = {name.removeprefix("p_"): value for name, value in self._converter.values(arguments).items()}
         values |= dict.fromkeys(self._contexts, context)
         positional = [values.pop(name) for name in self._positional]
         call = partial(self.function, *positional, **values)
         try:
             result = call() if self._is_async else await _in_thread(call, self.name)
             return _output(await result if inspect.isawaitable(result) else result)
-        except SystemExit as error:
-            raise ToolError(f"The tool tried to exit: {error.code}") from None
-        except (ToolError, OutcomeUnknownError):
+        except (ToolError, UncertainFailureError, OutcomeUnknownError, asyncio.CancelledError, GeneratorExit):
             raise
-        except Exception as error:
-            if _lost_contact(error):
+        except BaseException as error:  # SystemExit and KeyboardInterrupt would otherwise end the event loop
+            if leaves_outcome_unknown(error):
                 raise OutcomeUnknownError(describe(error)) from error
-            raise
+            if isinstance(error, SystemExit):
+                raise UncertainFailureError(f"The tool tried to exit: {error.code}") from None
+            raise UncertainFailureError(describe(error)) from error
 
     def source(self) -> object:
         return self._source
@@ -175,23 +171,6 @@ def _source_text(function: Function) -> str | None:
         return None
 
 
-def _fill(given: Any, parsed: Any) -> Any:
-    """What was given, plus the defaults at every depth that parsing it produced.
-
-    Given values stay, or a validator would be applied to its own result when the call runs. Only a value that was
-    coerced, such as "5" to 5, is replaced, so that cards and rules see the declared type.
-    """
-    if isinstance(given, dict) and isinstance(parsed, dict):
-        return given | {key: _fill(given[key], value) if key in given else value for key, value in parsed.items()}
-    if isinstance(given, list) and isinstance(parsed, list):
-        if len(given) != len(parsed):
-            return given
-        return [
-            _fill(old, new) if isinstance(old, dict | list) else old for old, new in zip(given, parsed, strict=True)
-        ]
-    return parsed if isinstance(parsed, int | float) and type(parsed) is not type(given) else given
-
-
 async def _in_thread(call: Callable[[], object], name: str) -> object:
     """A thread for each call: in a pool, stuck calls would starve the rest and hold up the process's exit."""
     future: Future[object] = Future()
@@ -200,32 +179,13 @@ async def _in_thread(call: Callable[[], object], name: str) -> object:
     def work() -> None:
         try:
             future.set_result(call())
-        except (StopIteration, KeyboardInterrupt, asyncio.CancelledError) as error:  # these mean more to the loop
-            future.set_exception(ToolError(describe(error)))
+        except (StopIteration, GeneratorExit, asyncio.CancelledError) as error:  # these mean more to the loop
+            future.set_exception(UncertainFailureError(describe(error)))
         except BaseException as error:
             future.set_exception(error)
 
     threading.Thread(target=contextvars.copy_context().run, args=[work], name=f"tool {name}", daemon=True).start()
     return await asyncio.wrap_future(future)
-
-
-def _lost_contact(error: BaseException) -> bool:
-    """Whether a timeout or a lost connection lies behind an error. Clients wrap these in errors of their own."""
-    return any(
-        type(cause).__name__ in _LOST
-        or (isinstance(cause, TimeoutError | ConnectionError) and not isinstance(cause, ConnectionRefusedError))
-        for cause in _causes(error, set())
-    )
-
-
-def _causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
-    if error is None or id(error) in seen:
-        return
-    seen.add(id(error))
-    yield error
-    grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    for cause in (error.__cause__ or error.__context__, *grouped):
-        yield from _causes(cause, seen)
 
 
 def _output(result: Any) -> Output:

@@ -1,14 +1,18 @@
 import asyncio
+import subprocess
 import sys
 import threading
 from datetime import date
 from functools import partial
 from typing import Annotated, Literal
+from urllib.error import URLError
 from uuid import UUID, uuid4
 
+import httpx2
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
+from pipelines import UncertainFailureError
 from pipelines.tools import File, OutcomeUnknownError, Output, ToolContext, ToolError
 from pipelines.tools.python import PythonTool, tool
 
@@ -94,7 +98,7 @@ async def test_exactly_what_was_checked_runs():
         day: date,
         /,
         targets: list[Target],
-        cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)],
+        cents: Annotated[int, AfterValidator(abs)],
         password: SecretStr,
         key: Annotated[UUID, Field(default_factory=uuid4)],
         schema: str = None,  # noqa: RUF013
@@ -102,8 +106,9 @@ async def test_exactly_what_was_checked_runs():
         ran.extend([day, str(targets[0].ticket), cents, password.get_secret_value(), str(key), schema])
 
     made = tool(act)
-    checked = made.check({"day": "2027-01-02", "targets": [{"host": "a"}], "cents": 5, "password": "pw"})
+    checked = made.check({"day": "2027-01-02", "targets": [{"host": "a"}], "cents": -500, "password": "pw"})
     assert made.check(checked) == checked
+    assert checked["cents"] == 500
     await made.run(checked, CONTEXT)
     assert ran == [date(2027, 1, 2), checked["targets"][0]["ticket"], 500, "pw", checked["key"], None]
 
@@ -154,6 +159,11 @@ async def test_sync_functions_block_neither_the_loop_nor_each_other():
     assert len(set(await asyncio.gather(*(call(lambda: everyone.wait(10)) for _ in range(50))))) == 50
 
 
+def answered(status):
+    request = httpx2.Request("POST", "http://127.0.0.1/")
+    return httpx2.HTTPStatusError("It failed.", request=request, response=httpx2.Response(status))
+
+
 def wrapped(cause):
     error = RuntimeError("request failed")
     error.__cause__ = cause
@@ -167,13 +177,25 @@ def wrapped(cause):
         (ConnectionResetError(), OutcomeUnknownError),
         (wrapped(BrokenPipeError()), OutcomeUnknownError),
         (ExceptionGroup("", [TimeoutError()]), OutcomeUnknownError),
-        (ConnectionRefusedError(), ConnectionRefusedError),
-        (KeyError("x"), KeyError),
-        (StopIteration(), ToolError),
-        (SystemExit(2), ToolError),
+        (subprocess.TimeoutExpired("pay", 1), OutcomeUnknownError),
+        (subprocess.CalledProcessError(-9, "pay"), OutcomeUnknownError),
+        (httpx2.ReadTimeout(""), OutcomeUnknownError),
+        (httpx2.WriteError(""), OutcomeUnknownError),
+        (URLError(TimeoutError()), OutcomeUnknownError),
+        (answered(500), OutcomeUnknownError),
+        (RuntimeError("server closed the connection unexpectedly"), OutcomeUnknownError),
+        (ToolError("The lock timed out."), ToolError),
+        (UncertainFailureError("It timed out, and was killed."), UncertainFailureError),
+        (answered(404), UncertainFailureError),
+        (subprocess.CalledProcessError(1, "pay"), UncertainFailureError),
+        (ConnectionRefusedError(), UncertainFailureError),
+        (KeyError("x"), UncertainFailureError),
+        (StopIteration(), UncertainFailureError),
+        (SystemExit(2), UncertainFailureError),
+        (KeyboardInterrupt(), UncertainFailureError),
     ],
 )
-async def test_only_lost_contact_leaves_the_outcome_unknown(error, raised):
+async def test_an_exception_ends_a_call_in_one_of_three_ways(error, raised):
     def fail():
         raise error
 
@@ -185,7 +207,7 @@ async def test_an_async_tool_cannot_end_the_process():
     async def leave():
         sys.exit(3)
 
-    with pytest.raises(ToolError, match="exit: 3"):
+    with pytest.raises(UncertainFailureError, match="exit: 3"):
         await asyncio.create_task(call(leave))
 
 
