@@ -24,8 +24,10 @@ def edit_modal(card: Card, metadata: str) -> Json:
     fields = editable(card)
     blocks = [b.section(heading(card)[0])]
     for block_id, (name, text) in fields.items():
-        label = name if isinstance(card.arguments[name], str) else f"{name} (JSON)"
-        blocks.append(_input(block_id, words.clip(label, 200) or "(unnamed)", text, optional=not text.strip()))
+        is_text = isinstance(card.arguments[name], str)
+        label = name if is_text else f"{name} (JSON)"
+        # Slack saves an empty field only if it is optional, and empty text is a value like any other.
+        blocks.append(_input(block_id, words.clip(label, 200) or "(unnamed)", text, optional=is_text))
     if kept := len(card.arguments) - len(fields):
         blocks.append(b.context(f"{kept} argument(s) are too long to edit here, and stay as they are."))
     blocks.append(b.context("Saving counts as your approval of the call as edited."))

@@ -2,8 +2,10 @@ import json
 from copy import deepcopy
 from datetime import UTC, datetime
 from random import Random
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from bot.config.schema import Config
 from bot.delivery.slack import Identity
@@ -12,6 +14,7 @@ from bot.intake.edits import edited_arguments
 from bot.threads.entries import Card
 from bot.threads.inputs import MAX_MESSAGE, Stop, ThreadId
 from bot.threads.store import entry_id, read_entry
+from pipelines import tool
 
 ME = Identity("T1", "", "UBOT", "BBOT", "https://example.slack.com/")
 CONFIG = Config(entry="ops", triggers={"alerts": {"channel": "C1", "bots": ["B9"], "owner": "UA"}})
@@ -93,14 +96,36 @@ def test_clicks_and_dialogs_name_their_thread_and_card():
     assert (thread, click.card, click.verb, click.reason) == (THREAD, "3.0.a", "deny", "too much")
 
 
-def edit(arguments, *texts):
+def edit(arguments, *texts, real=None):
     card = Card(key="k", at=0, kind="approval", run=None, arguments=arguments)
-    return edited_arguments(card, {f"argument-{at}": text for at, text in enumerate(texts)})
+    return edited_arguments(card, {f"argument-{at}": text for at, text in enumerate(texts)}, real)
 
 
 def test_an_edit_keeps_types_and_leaves_untouched_fields_exactly_as_they_were():
     before = {"script": " a\r\nb\n", "name": "7", "count": 1, "long": "x" * 4000}
-    assert edit(before, "a\nb", "8", "2") == (before | {"name": "8", "count": 2}, {})
+    assert edit(before, before["script"], "8", "2") == (before | {"name": "8", "count": 2}, {})
+
+
+@pytest.mark.parametrize(("before", "saved"), [(" api", "api"), ("api", "api\n"), ("a\r\nb", "a\nb"), ("api", "")])
+def test_the_text_that_is_saved_is_the_text_that_runs(before, saved):
+    assert edit({"service": before}, saved) == ({"service": saved}, {})
+
+
+@pytest.mark.parametrize(
+    ("texts", "faulty"),
+    [
+        (["b", "[2.0]"], []),
+        (["B", "[1]"], ["argument-0"]),
+        (["a", "[-2]"], ["argument-1"]),
+        (["b", "{}"], ["argument-1"]),
+    ],
+)
+def test_an_edit_that_the_tool_would_alter_or_refuse_is_an_error_on_its_field(texts, faulty):
+    @tool
+    def scale(name: Annotated[str, AfterValidator(str.lower)], sizes: list[Annotated[int, AfterValidator(abs)]]): ...
+
+    _, errors = edit({"name": "a", "sizes": [1]}, *texts, real=scale)
+    assert list(errors) == faulty
 
 
 @pytest.mark.parametrize("text", ["", "five", r'"\ud800"', "[" * 199 + "]" * 199, "[" * 3000])
