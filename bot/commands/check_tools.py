@@ -12,6 +12,7 @@ from typing import cast
 from bot.builtins import builtins
 from bot.commands.findings import Finding
 from bot.config.build import Crew
+from bot.config.rule_checks import mcp_rule_faults
 from bot.config.schema import Config, McpTable, ToolTable, suggest
 from bot.errors import SetupError
 from bot.services import Services
@@ -54,8 +55,8 @@ class ToolCheck:
             return found
         if self._offline:
             return [Finding("note", key, "was not connected to, so the names of its tools are not checked")]
-        async with crew:
-            error, tools = crew.servers[name].error, crew.servers[name].tools()
+        async with crew.servers[name] as server:
+            error, tools = server.error, server.tools()
         if error:
             fix = "its command and env" if table.command else "its url and headers"
             return [Finding("FAULT", key, f"It does not connect ({error}): check {fix}.")]
@@ -105,17 +106,13 @@ class ToolCheck:
             if glob.startswith(f"{server}.") and not any(fnmatchcase(name, glob) for name in names):
                 fix = suggest(glob, names, "remove it")
                 yield Finding("FAULT", key, f'"{glob}" matches none of the server\'s tools: {fix}')
-        for glob, settings in table.tools.items():
-            if governed := [tool for tool in tools if config.tool(tool.name) is settings]:
-                known = {argument for tool in governed for argument in tool.schema.get("properties", {})}
-                for argument in sorted({argument for rule in settings.rules for argument in rule.when} - known):
-                    text = f"A rule names {argument}, which is not an argument: {suggest(argument, known, 'remove it')}"
-                    yield Finding("FAULT", f"mcp.{server}.tools.{glob}", text)
+        for key, fault in mcp_rule_faults(server, table, tools):
+            yield Finding("FAULT", key, fault[0].upper() + fault[1:])
 
 
 def _unused(config: Config) -> Iterator[Finding]:
     """A policy that nothing names guards nothing, though whoever wrote it thinks that it does."""
-    tools = [*config.tools.values(), *(tool for server in config.mcp.values() for tool in server.tools.values())]
+    tools = config.tool_tables()
     named = {tool.approval for tool in tools} | {rule.approval for tool in tools for rule in tool.rules}
     for name in config.approvals.keys() - named:
         yield Finding("FAULT", f"approvals.{name}", f'No tool uses it: add approval = "{name}" to one, or remove it.')

@@ -1,7 +1,6 @@
 """`touchline doctor --permissions`: who can make which agent run what, and with whose approval."""
 
 import asyncio
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from bot.commands.check_tools import ToolCheck
 from bot.commands.output import as_json, line
 from bot.config.load import load_config
-from bot.config.schema import EVERYONE, Config, ScheduleTable, ToolSettings, TriggerTable
+from bot.config.schema import EVERYONE, Config, McpTable, ScheduleTable, ToolSettings, TriggerTable, is_glob
 from bot.config.settings import load_environment
 from pipelines.tools import SERVER_TOOLS, Tool
 
@@ -91,11 +90,10 @@ def _unlisted(config: Config, named: str) -> Iterator[str]:
     server, _, pattern = named.partition(".")
     table = config.mcp.get(server) if pattern else None
     cases = {named: config.tool(named)}
-    if table and _is_glob(pattern):
-        # As in `Config.tool`, a tool's own name comes before the globs.
-        globs = sorted((glob for glob in table.tools if _is_glob(glob) or fnmatchcase(glob, pattern)), key=_is_glob)
-        cases = {f"{named}, if it is {server}.{glob}": table.tools[glob] for glob in globs}
-        cases[f"{named}, otherwise" if cases else named] = ToolSettings()
+    if table and is_glob(pattern):
+        cases = {f"{named}, if it is {server}.{name}": table.settings(name) for name in _cases(table, pattern)}
+        # A glob, read as a name, is matched by the globs that cover all of its tools.
+        cases[f"{named}, otherwise" if cases else named] = table.settings(pattern)
     for label, settings in cases.items():
         if not settings.effect and (table is None or table.trust_annotations):
             source = "the server" if table else "its definition"
@@ -104,6 +102,13 @@ def _unlisted(config: Config, named: str) -> Iterator[str]:
         else:
             default = _PLAIN["auto" if settings.effect == "read" else "ask"]
             yield from _terms(config, f"{label} ({settings.effect or 'write'})", settings, default)
+
+
+def _cases(table: McpTable, pattern: str) -> list[str]:
+    """The names and then the globs whose tables may set some of a pattern's tools apart from the rest."""
+    names = [name for name in table.tools if not is_glob(name) and fnmatchcase(name, pattern)]
+    globs = [glob for glob in table.tools if is_glob(glob) and not fnmatchcase(pattern, glob)]
+    return names + globs
 
 
 def _terms(config: Config, label: str, settings: ToolSettings, default: str) -> Iterator[str]:
@@ -133,7 +138,3 @@ def _approval(config: Config, name: str) -> str:
 
 def _people(named: Iterable[str]) -> str:
     return ", ".join(f'"{who}"' if who == EVERYONE else who for who in named) or "nobody"
-
-
-def _is_glob(name: str) -> bool:
-    return bool(re.search(r"[*?\[]", name))

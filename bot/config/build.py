@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bot.config.schema import AgentTable, Config, GoalkeeperTable, TeamTable, ToolSettings, ToolTable, suggest
+from bot.config.rule_checks import mcp_rule_faults, rule_faults
+from bot.config.schema import AgentTable, Config, GoalkeeperTable, TeamTable, ToolSettings, ToolTable
 from bot.errors import SetupError
 from bot.oncall import runbooks
 from pipelines import Agent, Goalkeeper, TeamMember, TeamPipeline
@@ -54,7 +55,8 @@ class Crew:
                 if name not in builtins and name not in SERVER_TOOLS:
                     self.tools[name] = wrap(self._own_tool(name, table))
                 if name in self.tools:
-                    _check_rules(self.tools[name], table)
+                    for fault in rule_faults(table.rules, [self.tools[name]]):
+                        raise ValueError(fault)
         for name in config.mcp:
             with _blaming(f"mcp.{name}"):
                 self.servers[name] = self._server(name)
@@ -65,6 +67,11 @@ class Crew:
 
     async def __aenter__(self) -> "Crew":
         await asyncio.gather(*map(self._stack.enter_async_context, self.servers.values()))
+        # An MCP server's schemas are known only now. One that is down has no tools, and so no faults yet.
+        for name, server in self.servers.items():
+            for key, fault in mcp_rule_faults(name, self._config.mcp[name], server.tools()):
+                await self._stack.aclose()
+                raise SetupError(f"{key}: {fault}")
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -119,7 +126,9 @@ class Crew:
         if table.python:
             target = self._import(table.python)
             if isinstance(target, Tool):
-                return replace(target, **fields, approval=None)  # only the config may waive an approval
+                # Only the config may waive an approval, so a tool's own `auto` does not count.
+                approval = None if target.approval == "auto" else target.approval
+                return replace(target, **fields, approval=approval)
             return PythonTool(function=target, **fields)
         if table.command:
             secrets = self._read_variables(*table.env.values())
@@ -175,14 +184,6 @@ class _Wrapped:
 
 def _overrides(settings: ToolSettings) -> Json:
     return settings.model_dump(include={"description", "effect", "timeout"}, exclude_none=True, exclude_unset=True)
-
-
-def _check_rules(tool: Tool, settings: ToolSettings) -> None:
-    """A rule that names no real argument never matches, so a `deny` with a typo in it would deny nothing."""
-    arguments = tool.schema.get("properties", {})
-    for name in (name for rule in settings.rules for name in rule.when if name not in arguments):
-        fix = suggest(name, arguments, f"they are {', '.join(arguments) or 'none'}")
-        raise ValueError(f"a rule names {name}, which is not one of its arguments: {fix}")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from bot.config.names import channels_named, people_named
-from bot.config.schema import AgentTable, Config, ToolSettings, ToolTable, is_user, suggest
+from bot.config.schema import AgentTable, Config, ToolSettings, ToolTable, is_glob, is_user, suggest
 from bot.errors import SetupError
 from pipelines.tools import SERVER_TOOLS
 
@@ -178,7 +178,7 @@ def _tools_in_use(config: Config) -> Faults:
         for twice in _repeated(agent.tools):
             yield f'agents.{name}.tools has "{twice}" twice: list it once.'
     for key, tool in checks.items():
-        if tool in BUILTIN_TOOLS or tool in SERVER_TOOLS or re.search(r"[*?\[]", tool):
+        if tool in BUILTIN_TOOLS or tool in SERVER_TOOLS or is_glob(tool):
             yield f'{key} is "{tool}", which cannot be a check: name one read tool of your own or of an MCP server.'
         source = config.mcp.get(tool.partition(".")[0]) if "." in tool else None
         unstated = "read" if source and source.trust_annotations else "write"

@@ -22,7 +22,7 @@ def map_names(config: Config, person: Callable[[str], str], channel: Callable[[s
     Where two `[channels]` tables come to the same channel, the first is kept.
     """
     config = config.model_copy(deep=True)
-    tools = [*config.tools.values(), *(tool for server in config.mcp.values() for tool in server.tools.values())]
+    tools = config.tool_tables()
     lists = [config.askers, *(tool.askers for tool in tools), *(table.askers for table in config.channels.values())]
     for people in filter(None, [*lists, *(policy.approvers for policy in config.approvals.values())]):
         people[:] = dict.fromkeys(who if who == EVERYONE else person(who) for who in people)

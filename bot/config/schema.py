@@ -22,6 +22,10 @@ def is_group(name: str) -> bool:
     return name.startswith("S")
 
 
+def is_glob(name: str) -> bool:
+    return bool(re.search(r"[*?\[]", name))
+
+
 def suggest(name: str, known: Iterable[str], otherwise: str) -> str:
     """How to mend a name that does not exist: by the nearest one that does, if any is near."""
     spellings = {candidate.casefold(): candidate for candidate in known}
@@ -142,6 +146,20 @@ class McpTable(Table):
     trust_annotations: bool = False
     tools: dict[str, ToolSettings] = {}  # by name or glob
 
+    def tables_for(self, tool: str) -> list[ToolSettings]:
+        """The tables that match a tool, in order of precedence: its own, and then the globs as they were written."""
+        matching = [table for glob, table in self.tools.items() if fnmatchcase(tool, glob)]
+        has_own_table = tool in self.tools and not is_glob(tool)
+        return [self.tools[tool], *matching] if has_own_table else matching
+
+    def settings(self, tool: str) -> ToolSettings:
+        """Each key comes from the first of the tool's tables that sets it."""
+        merged: dict[str, Any] = {}
+        for table in self.tables_for(tool):
+            for key in table.model_fields_set:
+                merged.setdefault(key, getattr(table, key))
+        return _PLAIN_TOOL.model_copy(update=merged)
+
 
 class ApprovalTable(Table):
     approvers: Words | None = None  # by default, the requester
@@ -200,10 +218,16 @@ class Config(Table):
     def channel(self, channel: str) -> ChannelTable:
         return self.channels.get(channel, _PLAIN_CHANNEL)
 
+    def tool_tables(self) -> list[ToolSettings]:
+        """Every table of settings for tools, as it was written. Those of MCP servers are included."""
+        tables: list[ToolSettings] = list(self.tools.values())
+        for server in self.mcp.values():
+            tables += server.tools.values()
+        return tables
+
     def askers_named(self, channel: str) -> list[str]:
         """The users and groups that decide who may ask in a channel, and who may use which tool."""
-        tools = [*self.tools.values(), *(tool for server in self.mcp.values() for tool in server.tools.values())]
-        lists = [self.askers, self.channel(channel).askers, *(tool.askers for tool in tools)]
+        lists = [self.askers, self.channel(channel).askers, *(tool.askers for tool in self.tool_tables())]
         return [name for names in lists for name in names or ()]
 
     def approvers_named(self) -> list[str]:
@@ -222,9 +246,8 @@ class Config(Table):
         return names
 
     def tool(self, name: str) -> ToolSettings:
-        """A tool's settings. For `server.tool`, its own name comes before the first glob that matches."""
+        """A tool's settings. For `server.tool`, those of all the tables that match it, merged."""
         server, _, rest = name.partition(".")
         if name in self.tools or server not in self.mcp:
             return self.tools.get(name, _PLAIN_TOOL)
-        tables = self.mcp[server].tools
-        return tables.get(rest) or next((t for glob, t in tables.items() if fnmatchcase(rest, glob)), _PLAIN_TOOL)
+        return self.mcp[server].settings(rest)

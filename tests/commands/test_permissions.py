@@ -70,7 +70,7 @@ checked
       if {"cents": {"maximum": 4999}}, up to 1 a run: runs without approval
       otherwise: needs 2 of @oncall (never someone who asked), within 4h (policy prod)
     peek (read): runs without approval
-    github.*, if it is github.get_secret (write): is refused
+    github.*, if it is github.get_secret (read): is refused
     github.*, if it is github.get_* (read): runs without approval
     github.*, otherwise (write): needs the requester's approval
 

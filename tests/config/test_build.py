@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 from textwrap import dedent
@@ -11,7 +12,7 @@ from bot.config.load import BUILTIN_TOOLS, load_config, parse_config
 from bot.errors import SetupError
 from pipelines import Goalkeeper, TeamPipeline
 from pipelines.testing import ScriptedModel
-from pipelines.tools import ToolContext
+from pipelines.tools import ToolContext, mcp
 
 TEMPLATES = Path(bot.__file__).with_name("templates")
 MODULE = '''
@@ -27,6 +28,15 @@ MODULE = '''
     @tool(effect="read", timeout=5)
     def status() -> str:
         """The status."""
+
+    @tool(effect="read", approval="ask")
+    def salaries(): ...
+
+    @tool(approval="deny")
+    def wipe(): ...
+
+    @tool(approval="auto")
+    def restart(): ...
 '''
 
 
@@ -111,6 +121,53 @@ def test_a_config_overrides_only_the_settings_that_it_states(build):
     tool = crew.tool("t")
     assert (tool.name, tool.description, tool.effect, tool.timeout) == ("t", "Mine.", "read", 5)
     assert crew.tool("remember").timeout == 9
+
+
+@pytest.mark.parametrize(("function", "approval"), [("salaries", "ask"), ("wipe", "deny"), ("restart", "ask")])
+def test_a_functions_own_approval_holds_unless_it_is_auto(build, function, approval):
+    assert build(f'[tools.t]\npython = "built_tools:{function}"').tool("t").default_approval == approval
+
+
+@pytest.mark.parametrize(
+    ("declared", "condition", "message"),
+    [
+        ("{}", "{ maximum = 0 }", "maximum needs a number, but n is a string"),
+        ("{}", "{ enum = [0, 1] }", "enum needs a number"),
+        ("{}", '{ type = "integer" }', "type needs a number"),
+        ('{ type = "integer" }', '{ not = { pattern = "^0" } }', "pattern needs a string"),
+        ('{ type = "array", items = { type = "string" } }', "{ items = { minimum = 1 } }", r"n\.\* is a string"),
+        ('{ type = "object", properties.size = {} }', "{ properties.sise.const = 1 }", 'did you mean "size"'),
+    ],
+)
+def test_a_rule_that_can_never_apply_stops_the_start(build, declared, condition, message):
+    rules = f'rules = [{{ when.n = {condition}, approval = "deny" }}]'
+    with pytest.raises(SetupError, match=message):
+        build(f'[tools.t]\ncommand = ["echo", "{{n}}"]\nargs.n = {declared}\n{rules}')
+
+
+async def test_a_rule_that_can_never_apply_to_an_mcp_tool_stops_the_start(build, tmp_path, monkeypatch):
+    monkeypatch.setattr(mcp, "WAIT_SECONDS", 60)  # a busy machine starts Python slowly
+    schema = {"type": "object", "properties": {"n": {"type": "string"}}}
+    (tmp_path / "schemas.json").write_text(json.dumps({"scale": schema}))
+    command = json.dumps([sys.executable, str(Path(__file__).parents[1] / "support/echo_mcp.py"), "schemas.json"])
+    crew = build(f'[mcp.m]\ncommand = {command}\ntools."*".rules = [{{ when.n.maximum = 0, approval = "deny" }}]')
+    with pytest.raises(SetupError, match=r"mcp\.m\.tools\.\*: a rule's maximum needs a number"):
+        async with crew:
+            pass
+
+
+def test_the_tables_that_match_an_mcp_tool_are_merged_key_by_key(tmp_path):
+    text = """
+        askers = ["everyone"]
+        approvals.prod.approvers = ["@oncall"]
+        [mcp.m]
+        command = ["true"]
+        tools."f*" = { effect = "read", timeout = "1s" }
+        tools."*" = { approval = "prod", effect = "write", askers = ["@oncall"] }
+        tools.find.timeout = "30s"
+    """
+    settings = parse_config(text, tmp_path).tool("m.find")
+    assert (settings.timeout, settings.effect, settings.approval, settings.askers) == (30, "read", "prod", ["@oncall"])
 
 
 def test_only_the_configs_own_tools_are_wrapped(build):
