@@ -23,6 +23,9 @@ class _Pretended(Tool):
     def check(self, arguments: Json) -> Json:
         return self.real.check(arguments)
 
+    def comparable(self, arguments: Json) -> Json:
+        return self.real.comparable(arguments)
+
     def source(self) -> object:
         return self.real.source()
 

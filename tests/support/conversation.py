@@ -51,7 +51,9 @@ class ClockedDriver(Driver):
 class Conversation(Host):
     """What a person does returns, once all is quiet, what they were told in private."""
 
-    def __init__(self, *turns, tool="refund", groups=None, **config):
+    def __init__(self, *turns, tool="refund", real=None, groups=None, **config):
+        """`real` is a tool to offer beside the pretended refund."""
+        self.real = real
         self.model, self.tool_name = ScriptedModel(*turns, lambda request: "Done."), tool
         self.groups = {name: frozenset(users) for name, users in (groups or {}).items()}
         self.now, self.version, self.step_limit = 1_000_000.0, 1, 1000
@@ -77,6 +79,8 @@ class Conversation(Host):
     def _boot(self, config):
         self.settings, self.config = config, Config.model_validate({"entry": "ops"} | config)
         self.tools = {self.tool_name: Refund(name=self.tool_name, conversation=self), "ask_user": ASK_USER}
+        if self.real:
+            self.tools[self.real.name] = self.real
         self.state = self.folded()
         self.driver = ClockedDriver(self.entry(), self.state, self)
 

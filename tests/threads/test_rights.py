@@ -43,7 +43,7 @@ def fate(thread):
         ({"cents": {"maximum": 5}}, {"cents": 5}, "ran"),
         ({"cents": {"maximum": 5}}, {"cents": 6}, "asked"),
         ({"cents": {"maximum": 1000}}, {"cents": 900}, "refused"),  # the first match wins
-        ({"order": {"maximum": 5}}, {"cents": 1, "order": "99999"}, "asked"),
+        ({"order": {"maximum": 5}}, {"cents": 1, "order": "99999"}, "refused"),
         ({"order": {"const": "o1"}}, {"cents": 1}, "ran"),  # by its default
         ({"absent": {}}, {"cents": 1}, "asked"),
         ({"order": {"pattern": "^test$"}}, {"cents": 1, "order": "test"}, "ran"),
