@@ -67,7 +67,7 @@ async def test_a_sound_set_up_has_no_faults_and_nothing_is_run_posted_or_created
     world.write("touchline.toml", SOUND)
     world.env["REDIS_URL"], world.socket_mode = None, True
     result = await touchline(world.folder, "doctor", env=world.environment())
-    for found in ("claude-sonnet-5-6 +is available", "quorum of 2 can be met", "connects, with 6 tools", "No faults"):
+    for found in ("claude-sonnet-5-6 +is available", "quorum of 2 can be met", "connects, with 8 tools", "No faults"):
         assert re.search(found, result.stdout)
     assert not {".touchline", "ran"} & {path.name for path in world.folder.iterdir()}
     assert (world.tools.started, world.claude.requests, world.slack.called("chat.*")) == ([], [], [])
