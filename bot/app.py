@@ -21,7 +21,8 @@ from bot.config.load import load_config
 from bot.config.names import resolve_names
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_settings
-from bot.delivery.slack import RefusedError, Slack, SlackError, ThrottledError
+from bot.delivery.slack import Slack
+from bot.delivery.tokens import check_tokens
 from bot.embedded import redis_url
 from bot.errors import SetupError
 from bot.intake.listeners import Intake
@@ -70,7 +71,7 @@ async def serving(
             aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
         )
         slack = Slack(session, settings.slack_bot_token, settings.slack_api_url)
-        await _reach_slack(slack, settings)
+        await check_tokens(slack, settings.slack_app_token)
         config = await resolve_names(config, slack)
         client = await enter(claude.connect(settings.anthropic_api_key, settings.anthropic_base_url or None))
         redis = await enter(database.connect(await enter(redis_url(settings, create=True))))
@@ -120,19 +121,6 @@ async def serving(
             yield services
         finally:
             await _drain(services, workers, sources)
-
-
-async def _reach_slack(slack: Slack, settings: Settings) -> None:
-    await slack.identify()
-    if settings.slack_app_token:
-        try:
-            await slack.call("apps.connections.open", token=settings.slack_app_token)
-        except (RefusedError, ThrottledError) as error:
-            if error.code != "ratelimited":
-                fix = "create one with the scope connections:write, under Basic Information"
-                raise SetupError(f"Slack refused SLACK_APP_TOKEN ({error.code}): {fix}.") from None
-        except SlackError:
-            pass  # the sockets keep trying
 
 
 async def _drain(services: Services, workers: Workers, sources: list[asyncio.Task[None]]) -> None:
