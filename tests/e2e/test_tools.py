@@ -30,6 +30,7 @@ async def billing():
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git: `apt install git` or `brew install git`")
+@pytest.mark.no_fork  # A fork has already loaded what the server must import on demand.
 async def test_commands_http_calls_and_mcp_tools_come_from_the_config_and_leak_no_secret(world, billing):
     repo = str(world.folder / "repo")
     subprocess.run(["git", "init", "-q", repo], check=True)

@@ -8,7 +8,7 @@ import redis
 from bot.database import connect
 from bot.sandbox.workspace import TEAM, Refusal
 from bot.threads.cache import catch_up
-from bot.threads.catalog import Catalog
+from bot.threads.catalog import WATCHED, Catalog
 from bot.threads.inputs import ThreadId
 from bot.threads.store import Store, keys
 from tests.support.claude import call, steps
@@ -83,9 +83,21 @@ def holder(world, thread):
 
 
 async def at_rest(world):
-    """Wait until no thread is watched, and so none is at work."""
+    """Wait until no thread has a worker or an input to handle."""
+
+    def is_parked(name):
+        meta, inbox, _, _ = keys(ThreadId.parse(name))
+        transaction = client.pipeline().hexists(meta, "owner").exists(inbox)
+        return not any(transaction.execute())
+
     with world.redis.client() as client:
-        await eventually(lambda: not client.exists("{touchline}:watched"), "every thread to be parked")
+        await eventually(lambda: all(map(is_parked, client.zrange(WATCHED, 0, -1))), "every thread to be parked")
+
+
+async def unwatched(world):
+    """Wait until the watchdog has seen every thread parked, which takes as long as a lease."""
+    with world.redis.client() as client:
+        await eventually(lambda: not client.exists(WATCHED), "the watchdog to let every thread go")
 
 
 async def answers(replica, path, status):

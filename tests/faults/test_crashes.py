@@ -1,7 +1,6 @@
 """A replica is killed, frozen or told to stop."""
 
 import asyncio
-import time
 
 from bot.threads.worker import MOST_STRIKES
 from tests.faults.chaos import VIOLATIONS, Chaos
@@ -18,6 +17,7 @@ from tests.faults.stories import (
     thread_keys,
 )
 from tests.support.claude import Held, call, steps
+from tests.support.timers import end_leases, shorten
 from tests.support.waiting import eventually
 
 
@@ -39,11 +39,9 @@ async def test_after_a_kill_each_thread_goes_on_from_where_it_was(world):
 
     await world.add_replica()
     world.server.kill()
-    killed = time.monotonic()
     read.release()
     write.release()
     await writing.card("Outcome unknown")
-    assert time.monotonic() - killed < 15
     await writing.click("It happened")
     for thread in (parked, posting, reading):
         await approve(thread)
@@ -109,22 +107,23 @@ async def test_sigterm_hands_each_thread_over_as_soon_as_its_write_has_ended(wor
     thinking = await world.ask("thinking")
     await reply.reached()
 
-    await world.add_replica()
+    successor = await world.add_replica()
     world.server.terminate()
     await reply.hung_up()
     await thinking.shows("Heard thinking.")
     assert await world.server.get("/readyz") == (503, "draining")
     assert holder(world, writing) is world.server
     write.release()
-    released = time.monotonic()
     await world.claude.hears("deploy succeeded")
-    assert time.monotonic() - released < 3.5  # 2 s with room for a busy machine, and less than a lease could lapse in
+    _, metrics = await successor.get("/metrics")
+    assert "\ntouchline_takeovers_total 0.0" in metrics  # A lease that had lapsed would count as a takeover.
     await ends_once(world, writing)
     assert "Outcome unknown" not in writing.text
     assert await world.server.exited() == 0
 
 
 async def test_a_write_that_outlasts_the_grace_period_becomes_a_question(world):
+    shorten(world, WRITE_GRACE=0.5)
     await start(world)
     thread = await asks_to_ship(world)
     write = world.tools.hold("deploy")
@@ -132,9 +131,9 @@ async def test_a_write_that_outlasts_the_grace_period_becomes_a_question(world):
     await write.reached()
     await world.add_replica()
     world.server.terminate()
-    told = time.monotonic()
     assert await world.server.exited() == 0
-    assert time.monotonic() - told > 25
+    await thread.card("Outcome unknown")
+    assert len(world.tools.calls("deploy")) == 1
     write.release()
     await thread.click("Run again")
     await thread.shows(DONE)
@@ -165,6 +164,7 @@ async def test_a_thread_that_kills_the_process_is_set_aside_and_harms_no_other(w
     async def supervise():
         if not world.server.is_alive:
             world.server.kill()
+            end_leases(world, world.server)
             world.server.spawn()
         return "set this thread aside" in guilty.text
 

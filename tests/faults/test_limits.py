@@ -5,7 +5,7 @@ import json
 from bot.sandbox.workspace import ALICE, BOB, OPS
 from bot.threads.inputs import MAX_MESSAGE
 from bot.threads.workers import MOST_QUEUED
-from tests.faults.stories import CONFIG, approve, asks_to_ship, at_rest, dump, ends_once, start, thread_keys
+from tests.faults.stories import CONFIG, approve, asks_to_ship, dump, ends_once, start, thread_keys, unwatched
 from tests.support.claude import HttpError, call, steps
 from tests.support.screen import MENTION
 from tests.support.waiting import eventually
@@ -49,7 +49,7 @@ async def test_a_parked_thread_holds_no_lease_no_watch_and_no_worker(world):
     await start(world)
     parked, ended = await asks_to_ship(world), await world.ask("hello")
     await ended.shows("Heard hello.")
-    await at_rest(world)
+    await unwatched(world)
     with world.redis.client() as client:
         for thread in (parked, ended):
             assert client.hkeys(thread_keys(thread)["meta"]) == ["last"]

@@ -1,12 +1,22 @@
 """Socket Mode loses events with a socket, and Slack's history has them."""
 
+import math
+
+import pytest
+
 from bot.sandbox.workspace import ALERT_BOT, ALERTS, BOB, GENERAL
 from tests.faults.stories import CONFIG, answers, asks_to_ship, at_rest, forget, start
+from tests.support.timers import shorten
 from tests.support.waiting import eventually
 
 TRIGGER = f"""
 triggers.alerts = {{ channel = "{ALERTS}", bots = ["{ALERT_BOT}"], owner = "@oncall", prompt = "Investigate" }}
 """
+
+
+@pytest.fixture(autouse=True)
+def frequent_reports(world):
+    shorten(world, REPORT_EVERY=0.2)
 
 
 async def known_good(world, sockets=2):
@@ -24,7 +34,9 @@ def lose_events(world, lost=True):
 
 
 async def test_what_is_said_into_silent_sockets_is_answered_once(world):
+    lose_events(world)  # Slack would otherwise retry this event, and might reach the server once it has started.
     before = await world.ask("before-the-first-start")
+    lose_events(world, lost=False)
     await start(world, CONFIG + TRIGGER, socket_mode=True)
     answered, followed, stopped = await world.ask("one"), await world.ask("two"), await asks_to_ship(world)
     chatter = await world.say("thinking aloud")
@@ -71,6 +83,7 @@ async def test_one_dead_socket_of_two_is_a_gap_and_a_forgotten_thread_stays_forg
 
 
 async def test_an_outage_of_every_replica_is_caught_up_from_the_channels_it_knows(world):
+    shorten(world, SILENCE=5)  # A live socket is heard from every three seconds.
     await start(world, socket_mode=True)
     old = await world.ask("one")
     await old.shows("Heard one.")
@@ -83,7 +96,7 @@ async def test_an_outage_of_every_replica_is_caught_up_from_the_channels_it_know
     await old.ask("two")
     elsewhere = await world.ask("three", channel=GENERAL)
     lose_events(world, lost=False)
-    world.slack.fail("users.conversations", "missing_scope")
+    world.slack.fail("users.conversations", "missing_scope", times=math.inf)
     world.slack.fail("conversations.history", 500, times=2)
     await world.server.start()
     await old.shows("Heard two.", timeout=40)

@@ -58,6 +58,7 @@ async def claude():
     await claude.close()
 
 
+@pytest.mark.no_fork  # A library could read the proxy variables as it is imported.
 async def test_production_and_proxies_hear_nothing_and_nothing_is_left_behind(tmp_path):
     callers = []
     async with await asyncio.start_server(lambda _, writer: callers.append(writer.close()), "127.0.0.1") as decoy:
