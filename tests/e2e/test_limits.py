@@ -1,6 +1,7 @@
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALICE, BOB, GENERAL, OPS
 from tests.support.claude import call
+from tests.support.timers import restart_without_waiting
 
 CONFIG = """
     entry = "ops"
@@ -16,7 +17,7 @@ async def test_a_run_that_loops_waits_at_its_step_limit_through_a_restart(world)
     await world.start(CONFIG + "limits.steps_per_run = 3")
     thread = await world.ask("go")
     card = await thread.card("3 model calls")
-    await world.server.restart()
+    await restart_without_waiting(world)
     await card.click("Continue", user=BOB)
     await world.private(BOB).shows(f"Only <@{ALICE}>")
     assert len(world.claude.requests) == 3

@@ -8,6 +8,7 @@ from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALICE, BOB, OPS
 from tests.faults.stories import CONFIG, DONE, answers, approve, asks_to_ship, at_rest, start
 from tests.support.claude import Held, call, steps
+from tests.support.timers import end_leases, restart_without_waiting
 from tests.support.waiting import eventually
 
 TWO_WRITES = steps(Reply(calls=[("deploy", {"service": "first"}), ("deploy", {"service": "second"})]), DONE)
@@ -63,7 +64,7 @@ async def test_a_stop_that_arrives_while_redis_is_away_is_kept(world):
 async def test_a_write_waits_while_slack_will_not_show_the_thread_after_a_gap(world):
     await start(world)
     thread = await asks_to_ship(world)
-    await world.server.restart()
+    await restart_without_waiting(world)
     outage = world.slack.fail("conversations.replies", 500, times=math.inf)
     await approve(thread)
     await eventually(lambda: len(world.slack.called("conversations.replies")) >= 2, "a second attempt to read")
@@ -95,7 +96,7 @@ async def test_an_old_stop_reaction_does_not_stop_a_later_run(world, logged):
     lose_events(world, False)
     await thread.ask("ship api")
     await thread.card("api", "Approve")
-    await world.server.restart()
+    await restart_without_waiting(world)
 
     await approve(thread)
 
@@ -106,6 +107,7 @@ async def test_an_old_stop_reaction_does_not_stop_a_later_run(world, logged):
 async def restore(world, backup):
     world.server.kill()
     world.redis.restore(backup)
+    end_leases(world, world.server)
     await world.server.start()
 
 

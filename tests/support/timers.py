@@ -45,3 +45,10 @@ def end_leases(world, replica):
             meta = keys(ThreadId.parse(thread))[0]
             for id in ids:
                 client.eval(_END_LEASE, 2, meta, WATCHED, id, thread)
+
+
+async def restart_without_waiting(world):
+    """Kill the only replica and start it again, with no wait for the leases that it held."""
+    world.server.kill()
+    end_leases(world, world.server)
+    await world.server.start()
