@@ -26,7 +26,7 @@ OVERLAPPING_UNSEEN = "writes run again beside a frozen replica that had lost its
 REPLAYED = "auto writes repeated for a request of which neither the backup nor Slack's posts held a trace"
 DOUBLED_BY_RESTORE = "posts made again because a restore lost the first"
 LOST_BY_RESTORE = "requests given up in a thread that lost an input to a restore"
-LOST_BY_SLACK = "requests given up because Slack never delivered them"
+LOST_BY_SLACK = "requests lost in a socket gap, and given up before the catch-up reached them"
 APART = (AFTER_STOP_ON_WAKING, OVERLAPPING_UNSEEN, REPLAYED, DOUBLED_BY_RESTORE, LOST_BY_RESTORE, LOST_BY_SLACK)
 
 _WITH_EVIDENCE = (*VIOLATIONS, AFTER_STOP_ON_WAKING, OVERLAPPING_UNSEEN, REPLAYED)
@@ -65,9 +65,8 @@ class Counts:
     def table(self):
         lines = ["What happened"]
         lines += [f"{number:>7} {name}" for name, number in sorted(self.figures.items())]
-        lines += [
-            f"{max(self.stop_delays, default=0):>7.2f} seconds at most from a stop to a write that began after it"
-        ]
+        longest_delay = max(self.stop_delays, default=0)
+        lines += [f"{longest_delay:>7.2f} seconds at most from a stop to a write that began after it"]
         lines += ["Counted apart"]
         lines += [f"{self.found[name]:>7} {name}" for name in APART]
         lines += ["Violations"]

@@ -55,6 +55,8 @@ class Input:
     what: str
     sent: float = field(default_factory=time.time)
     acknowledged: float = math.inf
+    took_effect: float = math.inf  # when the person saw its effect, which can come without an acknowledgement
+    is_dropped: bool = False  # Slack failed to deliver its event during a socket gap, and will not try again
 
     @property
     def is_acknowledged(self):
@@ -149,6 +151,6 @@ class History:
         return self.is_forgotten(float(ts)) or self.is_forgotten(self.streams_ended.get(ts, 0))
 
     def is_lost_in_restore(self, given):
-        """Whether the input was sent before a restore, and had not been acknowledged when its backup was taken."""
-        on_its_way = Period(began=given.sent, ended=given.acknowledged)
+        """Whether the input was sent before a restore, and was not known to be stored when its backup was taken."""
+        on_its_way = Period(began=given.sent, ended=min(given.acknowledged, given.took_effect))
         return any(restore.forgotten.overlaps(on_its_way) for restore in self.faults_of("restore"))

@@ -1,7 +1,8 @@
 """The person in each thread, who asks, decides on cards, sometimes says stop, and waits for the end.
 
-A person gives up waiting only with a reason: Slack lost the request's event, or a restore lost one of the thread's
-inputs. They then ask again or say stop. In any other thread that falls silent they wait on, and it is unfinished.
+A person gives up waiting only with a reason: Slack dropped the request's event in a socket gap, or a restore lost one
+of the thread's inputs. They then ask again or say stop. In any other thread that falls silent they wait on, and it is
+unfinished. The catch-up after a socket gap takes minutes within Slack's rate limits, so this run does not wait for it.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ SILENCE = 20  # seconds without news, after which a person takes the thread for 
 
 
 class Acknowledgements:
-    """Notes on each message and reaction when the server first acknowledged its event."""
+    """Notes on each message and reaction when the server first acknowledged its event, or that Slack dropped it."""
 
     def __init__(self, deliveries):
         self._deliveries = deliveries
@@ -36,11 +37,15 @@ class Acknowledgements:
     def update(self):
         for delivery in self._deliveries[self._read :]:
             event = delivery.payload.get("event", {})
-            if not delivery.acknowledged or event.get("user") != ALICE:
+            if event.get("user") != ALICE:
                 continue
             key = ("reaction", event["item"]["ts"]) if "item" in event else ("message", event["ts"])
-            if given := self._awaited.pop(key, None):
-                given.acknowledged = delivery.ended
+            if key not in self._awaited:
+                continue
+            if delivery.acknowledged:
+                self._awaited.pop(key).acknowledged = delivery.ended
+            elif delivery.is_last_attempt:
+                self._awaited[key].is_dropped = True
         self._read = len(self._deliveries)
 
 
@@ -179,7 +184,8 @@ class Person:
             self._last_text = text
             self._last_news = time.time()
         cards = {_identity(card): card for card in self._job.thread.cards}
-        self._clicks = {identity: click for identity, click in self._clicks.items() if identity in cards}
+        for identity in self._clicks.keys() - cards.keys():
+            self._clicks.pop(identity).took_effect = time.time()
         self._job.unanswered_clicks = list(self._clicks.values())
         for card in cards.values():
             await self._decide(card)
@@ -195,7 +201,8 @@ class Person:
         return all(self._history.is_forgotten_post(ts) for ts in with_buttons + streaming)
 
     def _reason_to_give_up(self, request):
-        if not request.input.is_acknowledged and request.reached_claude == math.inf:
+        is_unheard = not request.input.is_acknowledged and request.reached_claude == math.inf
+        if is_unheard and request.input.is_dropped:
             return LOST_BY_SLACK
         if any(self._history.is_lost_in_restore(given) for given in self._job.inputs):
             return LOST_BY_RESTORE

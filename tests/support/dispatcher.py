@@ -20,6 +20,7 @@ class Delivery:
     payload: dict
     attempt: int
     acknowledged: bool
+    is_last_attempt: bool  # `retries` was off, so the event is not sent again
     ended: float = field(default_factory=time.time)
 
 
@@ -53,7 +54,7 @@ class RiggedDispatcher(Dispatcher):
         self._in_flight.add(done)
         try:
             answer = await super().send(payload, attempt)
-            self.deliveries.append(Delivery(payload, attempt, answer is not None))
+            self.deliveries.append(Delivery(payload, attempt, answer is not None, is_last_attempt))
             return {} if is_last_attempt else answer
         finally:
             self._in_flight.remove(done)

@@ -156,7 +156,7 @@ class World:
         return [
             *(f"Claude refused a request: {rule}" for rule in self.claude.violations),
             *(
-                f"Slack refused {c.method}: {c.error} {c.detail}"
+                f"Slack refused {c.method}: {c.error} {c.detail} {str(c.args)[:300]}"
                 for c in self.slack.refusals
                 if MALFORMED.match(c.error)
             ),
