@@ -183,12 +183,16 @@ class Person:
         if text != self._last_text or any(call.running for call in self._job.calls):
             self._last_text = text
             self._last_news = time.time()
-        cards = {_identity(card): card for card in self._job.thread.cards}
-        for identity in self._clicks.keys() - cards.keys():
+        self._forget_answered_clicks()
+        for card in self._job.thread.cards:
+            await self._decide(card)
+        self._forget_answered_clicks()  # A click can take seconds, and the run may have ended meanwhile.
+
+    def _forget_answered_clicks(self):
+        open_cards = {_identity(card) for card in self._job.thread.cards}
+        for identity in self._clicks.keys() - open_cards:
             self._clicks.pop(identity).took_effect = time.time()
         self._job.unanswered_clicks = list(self._clicks.values())
-        for card in cards.values():
-            await self._decide(card)
 
     def _is_silent(self):
         return time.time() > self._last_news + SILENCE
