@@ -24,10 +24,19 @@ VIOLATIONS = (REPEATED, UNAPPROVED, AFTER_STOP, OVERLAPPING, LOST, DOUBLED, UNFI
 AFTER_STOP_ON_WAKING = "writes after a stop, made on waking by a replica that froze before the stop could reach it"
 OVERLAPPING_UNSEEN = "writes run again beside a frozen replica that had lost its connection to Redis"
 REPLAYED = "auto writes repeated for a request of which neither the backup nor Slack's posts held a trace"
+OVERLAPPING_REPLAY = "of those repeats, the ones that began while the first write still ran"
 DOUBLED_BY_RESTORE = "posts made again because a restore lost the first"
 LOST_BY_RESTORE = "requests given up in a thread that lost an input to a restore"
 LOST_BY_SLACK = "requests lost in a socket gap, and given up before the catch-up reached them"
-APART = (AFTER_STOP_ON_WAKING, OVERLAPPING_UNSEEN, REPLAYED, DOUBLED_BY_RESTORE, LOST_BY_RESTORE, LOST_BY_SLACK)
+APART = (
+    AFTER_STOP_ON_WAKING,
+    OVERLAPPING_UNSEEN,
+    REPLAYED,
+    OVERLAPPING_REPLAY,
+    DOUBLED_BY_RESTORE,
+    LOST_BY_RESTORE,
+    LOST_BY_SLACK,
+)
 
 _WITH_EVIDENCE = (*VIOLATIONS, AFTER_STOP_ON_WAKING, OVERLAPPING_UNSEEN, REPLAYED)
 # Each of these should appear once in a thread: an answer, a member's report, and the approval card of a call.
@@ -100,7 +109,7 @@ class Counts:
             for call in request.calls:
                 yield from self._judge_permissions(job, request, call)
                 yield from self._judge_stops(request, call)
-                yield from self._judge_overlaps(call)
+                yield from self._judge_overlaps(job, request, call)
         yield from self._judge_clicks(job)
         yield from self._judge_posts(job)
         if not job.finished:
@@ -129,10 +138,11 @@ class Counts:
 
     def _left_no_trace(self, job, request, first, second):
         """Whether a restore between two writes went back to before the run, which had posted nothing by then."""
+        posts = [*job.thread.posts, *self._history.deleted_from(job.thread)]
         for restore in self._history.faults_of("restore"):
             is_between = first.began < restore.ended and restore.began < second.began
             run = Period(began=float(request.message["ts"]), ended=restore.ended)
-            has_posted = any(run.includes(float(post["ts"])) for post in job.thread.posts)
+            has_posted = any(run.includes(float(post["ts"])) for post in posts)
             if is_between and restore.backup_taken < request.reached_claude and not has_posted:
                 return True
         return False
@@ -152,11 +162,17 @@ class Counts:
                 if write.began > deadline:
                     yield AFTER_STOP
 
-    def _judge_overlaps(self, call):
-        for first, second in combinations(call.writes, 2):
-            if first.overlaps(second):
-                is_unseen = self._was_taken_for_dead(first, call) or self._was_taken_for_dead(second, call)
-                yield OVERLAPPING_UNSEEN if is_unseen else OVERLAPPING
+    def _judge_overlaps(self, job, request, call):
+        writes = sorted(call.writes, key=lambda write: write.began)
+        for first, second in combinations(writes, 2):
+            if not first.overlaps(second):
+                continue
+            if self._was_taken_for_dead(first, call) or self._was_taken_for_dead(second, call):
+                yield OVERLAPPING_UNSEEN
+            elif call.is_auto and self._left_no_trace(job, request, first, second):
+                yield OVERLAPPING_REPLAY
+            else:
+                yield OVERLAPPING
 
     def _was_taken_for_dead(self, write, call):
         """Whether `Run again` was chosen during a freeze of the write's replica, in which Redis had restarted."""
@@ -209,6 +225,7 @@ def _describe(job, findings, history):
     """All that happened in a job, and the faults around it, in seconds since its first message."""
     start = float(job.thread.ts)
     events = [(float(post["ts"]), f"post: {text_of(post)!r}") for post in job.thread.posts]
+    events += [(float(post["ts"]), f"DELETED post: {text_of(post)!r}") for post in history.deleted_from(job.thread)]
     for request in job.requests:
         for given in (request.input, *request.stops):
             events.append((given.sent, f"person: {given.what}, acknowledged at {given.acknowledged - start:.2f}"))

@@ -137,7 +137,11 @@ class History:
         self.faults = []
         self.stray_writes = []  # the services of writes that no model asked for
         self.streams_ended = {}  # when each streamed post was completed, by its ts
+        self.deleted_posts = []  # those that the server deleted
         self.figures = Counter()
+
+    def deleted_from(self, thread):
+        return [post for post in self.deleted_posts if post.get("thread_ts") == thread.ts]
 
     def faults_of(self, *kinds):
         return [fault for fault in self.faults if fault.kind in kinds]

@@ -49,7 +49,7 @@ async def run_chaos(world, runs, faults, seed, socket_mode=False, only=None):
         await _wait_until_idle(world.redis)
     acknowledgements.update()
     history.figures["seconds"] = round(time.monotonic() - began)
-    history.figures["messages deleted"] = len(world.slack.called("chat.delete"))
+    history.figures["messages deleted"] = len(history.deleted_posts)
     return Counts(history)
 
 
@@ -59,6 +59,8 @@ def _slow_down(slack, history, dice):
 
     async def answer_slowly(request, method, args):
         await asyncio.sleep(dice.uniform(0, 0.05))
+        if method == "chat.delete" and (post := slack.workspace.messages[args["channel"]].get(args["ts"])):
+            history.deleted_posts.append(post)
         response = await answer(request, method, args)
         if method == "chat.stopStream":
             history.streams_ended.setdefault(args["ts"], time.time())

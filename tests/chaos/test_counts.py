@@ -71,3 +71,9 @@ def test_a_freeze_excuses_an_overlap_only_if_redis_restarted_during_it():
 def test_an_acknowledged_request_needs_exactly_one_answer():
     assert findings(posts=[]) == [counts.LOST]
     assert findings(posts=[ANSWER, ANSWER]) == [counts.DOUBLED]
+
+
+def test_a_repeat_that_left_no_trace_is_also_counted_if_it_overlaps():
+    restore = Fault(kind="restore", began=4, ended=5, backup_taken=-1)
+    found = findings([write(2, 9), write(6, 7)], faults=[restore], is_auto=True)
+    assert found == [counts.REPLAYED, counts.OVERLAPPING_REPLAY]
