@@ -14,26 +14,27 @@ from aiohttp import web
 from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
 from slack_bolt.async_app import AsyncApp
 
-from bot import database, observe
-from bot.builtins import builtins
-from bot.config.build import Crew, Wrap
+from bot import observe
 from bot.config.load import load_config
 from bot.config.names import resolve_names
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_settings
-from bot.delivery.slack import Slack
-from bot.delivery.tokens import check_tokens
-from bot.embedded import redis_url
 from bot.errors import SetupError
+from bot.intake import schedules
+from bot.intake.catch_up import Missed
 from bot.intake.listeners import Intake
-from bot.intake.missed import Missed
 from bot.intake.sockets import Sockets
-from bot.oncall import schedules
+from bot.runtime import timers
+from bot.runtime.pool import Workers
+from bot.runtime.registry import Registry, Wrap
 from bot.services import Services
-from bot.threads import timers
-from bot.threads.workers import Workers
-from pipelines import claude
-from pipelines.prices import known_price
+from bot.slack.client import Slack
+from bot.slack.tokens import check_tokens
+from bot.storage import database
+from bot.storage.embedded import redis_url
+from bot.tools.builtins import builtins
+from pipelines.models import claude
+from pipelines.models.prices import known_price
 
 
 def main(config_path: Path | None) -> None:
@@ -78,8 +79,8 @@ async def serving(
         await redis.require_durability(allow_volatile=settings.allow_volatile_redis)
 
         services = Services(config, redis, slack)
-        services.crew = await enter(
-            Crew(
+        services.registry = await enter(
+            Registry(
                 config,
                 folder,
                 model=lambda agent: claude.Claude(agent.model, agent.effort, agent.price, client),

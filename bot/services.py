@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bot import observe
-from bot.config.build import Crew
 from bot.config.names import people_named
 from bot.config.schema import Config, is_group
-from bot.database import Database
-from bot.delivery.quota import Quota
-from bot.delivery.slack import Slack
-from bot.threads.cache import Cache
-from bot.threads.catalog import Catalog
-from bot.threads.ledger import Ledger
-from bot.threads.people import People
-from bot.threads.queue import RunQueue
-from bot.threads.replicas import Replica
-from bot.threads.rights import Facts
-from bot.threads.store import Store
+from bot.context.people import People
+from bot.runtime.registry import Registry
+from bot.slack.client import Slack
+from bot.storage.cache import Cache
+from bot.storage.catalog import Catalog
+from bot.storage.database import Database
+from bot.storage.queue import RunQueue
+from bot.storage.quota import Quota
+from bot.storage.replicas import Replica
+from bot.storage.spend import SpendLedger
+from bot.storage.threads import ThreadStore
+from bot.thread.rights import Facts
 
 
 @dataclass
@@ -28,11 +28,11 @@ class Services:
     config: Config
     database: Database
     slack: Slack
-    crew: Crew = field(init=False)  # set once it is built, since its built-in tools use the rest
+    registry: Registry = field(init=False)  # set once it is built, since its built-in tools use the rest
 
     def __post_init__(self) -> None:
-        self.store, self.catalog, self.cache = Store(self.database), Catalog(self.database), Cache()
-        self.ledger, self.quota = Ledger(self.database, self.config), Quota(self.database)
+        self.store, self.catalog, self.cache = ThreadStore(self.database), Catalog(self.database), Cache()
+        self.ledger, self.quota = SpendLedger(self.database, self.config), Quota(self.database)
         self.replica = Replica(self.database)
         self.queue = RunQueue(self.database, self.config.limits.live_runs)
         self.people = People(self.slack)
@@ -40,7 +40,7 @@ class Services:
         self.background: set[asyncio.Task[Any]] = set()
 
     def facts(self, channel: str) -> Facts:
-        return Facts(self.config, channel, self.people.groups, self.crew.tool, time.time(), self.people.known)
+        return Facts(self.config, channel, self.people.groups, self.registry.tool, time.time(), self.people.known)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run something that nobody waits for."""

@@ -1,8 +1,7 @@
 """Agents, teams and goalkeepers that nest, pause for people, and resume from their log."""
 
 from pipelines.agent import Agent
-from pipelines.claude import Claude
-from pipelines.driver import InputError
+from pipelines.engine.driver import InputError
 from pipelines.events import (
     ConfirmResult,
     Event,
@@ -26,9 +25,10 @@ from pipelines.events import (
     VerdictEvent,
 )
 from pipelines.goalkeeper import Goalkeeper
+from pipelines.models.claude import Claude
 from pipelines.participant import Result
 from pipelines.team import TeamMember, TeamPipeline
-from pipelines.tools import File, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, UncertainFailureError
+from pipelines.tools.base import File, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, UncertainFailureError
 from pipelines.tools.python import tool
 
 __all__ = [

@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 from pipelines import events as e
-from pipelines.calls import plan_calls
-from pipelines.claude import DEFAULT_MODEL, Claude
-from pipelines.driver import Driver, Job, Plan
-from pipelines.model import Model
+from pipelines.engine.calls import plan_calls
+from pipelines.engine.driver import Driver, Job, Plan
+from pipelines.engine.records import Reply
+from pipelines.engine.step import think
+from pipelines.models.claude import DEFAULT_MODEL, Claude
+from pipelines.models.protocol import Model
 from pipelines.participant import Participant
-from pipelines.records import Reply
-from pipelines.step import think
-from pipelines.tools import Json, ServerTool, Tool, Toolset, digest
+from pipelines.tools.base import Json, ServerTool, Tool, Toolset, digest
 from pipelines.tools.python import PythonTool
 
 MAX_SILENCES = 3

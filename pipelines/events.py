@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pipelines.tools import Effect, File, Json
+from pipelines.tools.base import Effect, File, Json
 
 Ending = Literal["completed", "passed", "exhausted", "impossible", "interrupted", "error"]
 Verdict = Literal["pass", "fail", "impossible"]

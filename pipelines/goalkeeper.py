@@ -5,11 +5,11 @@ from copy import copy
 
 from pipelines import events as e
 from pipelines.agent import AnyTool, Toolbox
-from pipelines.calls import plan_calls
-from pipelines.driver import Driver, Plan
+from pipelines.engine.calls import plan_calls
+from pipelines.engine.driver import Driver, Plan
+from pipelines.engine.records import Reply, Round
 from pipelines.participant import Participant
-from pipelines.records import Reply, Round
-from pipelines.tools import Tool, ToolError
+from pipelines.tools.base import Tool, ToolError
 from pipelines.tools.python import PythonTool
 
 JUDGE = """\

@@ -10,7 +10,7 @@ from pipelines.events import Event
 FORMAT = 2
 READABLE_FORMATS = (1, 2)  # format 2 only adds events and fields, so format 1 is read as it is
 MAX_FILE_BYTES = 25_000_000  # of the files in one event, together
-MOST_DEPTH = 50  # of a value in an event: a record that is nested 200 deep cannot be read back
+MAX_DEPTH = 50  # of a value in an event: a record that is nested 200 deep cannot be read back
 
 
 class UnknownFormatError(Exception):
@@ -43,4 +43,4 @@ def record_id(record: bytes) -> str:
 
 def too_deep(value: object, depth: int = 0) -> bool:
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return depth > MOST_DEPTH or any(too_deep(item, depth + 1) for item in items)
+    return depth > MAX_DEPTH or any(too_deep(item, depth + 1) for item in items)

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from pipelines import events as e
-from pipelines.driver import Driver, InputError, Plan
-from pipelines.host import Host
-from pipelines.records import Reply
-from pipelines.state import State
+from pipelines.engine.driver import Driver, InputError, Plan
+from pipelines.engine.host import Host
+from pipelines.engine.records import Reply
+from pipelines.engine.state import State
 from pipelines.tools.results import MAX_RESULT_BYTES, cut
 
 Inputs = e.Msg | e.Event | Sequence[e.Msg | e.Event] | None

@@ -5,11 +5,11 @@ from copy import copy
 from dataclasses import dataclass
 
 from pipelines.agent import Agent
-from pipelines.calls import failed
-from pipelines.driver import Driver, Plan
+from pipelines.engine.calls import failed
+from pipelines.engine.driver import Driver, Plan
+from pipelines.engine.records import Call, Reply
 from pipelines.participant import Participant
-from pipelines.records import Call, Reply
-from pipelines.tools import Tool
+from pipelines.tools.base import Tool
 
 ASSIGN = "TeamAssign"
 

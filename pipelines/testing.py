@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from pipelines.model import ModelError, Request, Response
+from pipelines.models.protocol import ModelError, Request, Response
 from pipelines.team import ASSIGN
-from pipelines.tools import Json
+from pipelines.tools.base import Json
 
 Turn = str | Json | list[Json] | Response | ModelError
 

@@ -14,14 +14,14 @@ from redis.asyncio import Redis
 from redis.exceptions import ConnectionError
 
 from bot.config.settings import Settings
-from bot.embedded import embedded_redis, redis_url
 from bot.errors import SetupError
-from bot.redis_binary import find_server
+from bot.storage.embedded import embedded_redis, redis_url
+from bot.storage.redis_binary import find_server
 
 USER = """
 import asyncio, pathlib, signal, sys
 from redis.asyncio import Redis
-from bot.embedded import embedded_redis
+from bot.storage.embedded import embedded_redis
 
 async def main():
     stop = asyncio.Event()

@@ -6,13 +6,23 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-IO = ("aiohttp", "redis", "docket", "slack_sdk", "slack_bolt", "anthropic", "asyncio", "bot.database", "bot.services")
+IO = (
+    "aiohttp",
+    "redis",
+    "docket",
+    "slack_sdk",
+    "slack_bolt",
+    "anthropic",
+    "asyncio",
+    "bot.storage.database",
+    "bot.services",
+)
 SERVER = ("bot.app", "bot.cli", "bot.commands", "bot.sandbox")
 FORBIDDEN = {
     "pipelines": ("bot", "redis", "docket", "slack_sdk", "slack_bolt"),
     "bot/intake": SERVER,
     "bot/threads": (*SERVER, "bot.intake.listeners", "bot.intake.sockets", "slack_bolt"),
-    "bot/delivery": (*SERVER, "bot.intake", "bot.services", "bot.threads.worker", "bot.threads.policy"),
+    "bot/delivery": (*SERVER, "bot.intake", "bot.services", "bot.runtime.worker", "bot.thread.policy"),
     "bot/oncall": SERVER,
     "bot/config": SERVER,
     # The pure parts.

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from bot.config.names import channels_named, people_named
 from bot.config.schema import AgentTable, Config, ToolSettings, ToolTable, is_glob, is_user, suggest
 from bot.errors import SetupError
-from pipelines.tools import SERVER_TOOLS
+from pipelines.tools.base import SERVER_TOOLS
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -246,7 +246,7 @@ def _prices(config: Config) -> Faults:
     for name, agent in config.agents.items():
         if agent.price or agent.model == AgentTable().model:
             continue
-        from pipelines.prices import known_price  # the price list is slow to load
+        from pipelines.models.prices import known_price  # the price list is slow to load
 
         if not known_price(agent.model):
             yield (

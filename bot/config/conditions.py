@@ -11,7 +11,7 @@ from decimal import Decimal, InvalidOperation
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from pipelines.tools import Json
+from pipelines.tools.base import Json
 from pipelines.tools.declared import kinds_named
 from pipelines.tools.values import kind_of
 

@@ -110,7 +110,7 @@ async def _channel_ids(names: list[str], lookup: Lookup) -> dict[str, str]:
 
 
 async def _list(lookup: Lookup, method: str, key: str, scopes: str, **arguments: str) -> Listing:
-    from bot.delivery.slack import RefusedError  # here, so that loading a config needs no Slack library
+    from bot.slack.client import RefusedError  # here, so that loading a config needs no Slack library
 
     try:
         return await lookup.pages(method, key, **arguments)

@@ -5,7 +5,7 @@ from typing import Any
 
 from bot.config.conditions import KIND_OF_KEYWORD, in_words
 from bot.config.schema import McpTable, Rule, suggest
-from pipelines.tools import Json, Tool
+from pipelines.tools.base import Json, Tool
 from pipelines.tools.declared import Declared, choices_of, kinds_named
 from pipelines.tools.values import Path, dotted, kind_of
 

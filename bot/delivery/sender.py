@@ -7,30 +7,30 @@ from pydantic_core import to_json
 
 from bot import observe
 from bot.config.schema import is_user
-from bot.delivery import quota
-from bot.delivery.desk import EVENT_TYPE, PLAINEST, PROGRESS_PATIENCE, Desk, content, metadata
-from bot.delivery.slack import NO_ACCESS, TIMEOUT, RefusedError, ThrottledError, UnclearError
+from bot.delivery.context import EVENT_TYPE, PLAINEST, PROGRESS_PATIENCE, Desk, content, metadata
 from bot.delivery.stream import Stream
-from bot.threads import entries as shown
-from bot.threads import events as t
-from bot.threads.entries import Entry, Label
-from bot.threads.inputs import Stray
-from bot.threads.state import requester
-from bot.views import blocks as b
-from bot.views.blocks import Piece
+from bot.slack import blocks as b
+from bot.slack.blocks import Piece
+from bot.slack.client import NO_ACCESS, TIMEOUT, RefusedError, ThrottledError, UnclearError
+from bot.storage import quota
+from bot.thread import entries as shown
+from bot.thread import events as t
+from bot.thread.entries import Entry, Label
+from bot.thread.inputs import Stray
+from bot.thread.state import requester
 from pipelines.events import UserInterruptEvent
-from pipelines.tools import File, Json
+from pipelines.tools.base import File, Json
 
 SUMMARY_PATIENCE = 5  # seconds that a summary waits for spare quota, or for a post to ride along with
 PLAN_DELAY = 0.3  # work that is over sooner needs no progress card
 CLOCK_SKEW = 60
-MOST_MERGED = 12
+MAX_MERGED = 12
 _FOR_ITS_CONTENT = ("invalid_", "msg_", "markdown_", "no_text", "too_many_")
-MOST_FAILURES = 8  # about 45 s, for a refusal that may pass
+MAX_FAILURES = 8  # about 45 s, for a refusal that may pass
 _FOR_THE_FILE = ("file_", "missing_scope", "storage_", "blocked_", "malware_")
 UPLOADS_IN_TURN = 3  # attempts for which what follows a file waits for it
 UPLOAD_EVERY = 5  # seconds between the attempts after those
-MOST_TOLD = 20  # members of a group that stands in for the requester
+MAX_TOLD = 20  # members of a group that stands in for the requester
 
 
 class Sender:
@@ -126,7 +126,7 @@ class Sender:
             if error.code.startswith(NO_ACCESS):
                 self._give_up(error.code, [key])
                 return
-            if not error.code.startswith((*_FOR_THE_FILE, *_FOR_ITS_CONTENT)) and self._failures < MOST_FAILURES:
+            if not error.code.startswith((*_FOR_THE_FILE, *_FOR_ITS_CONTENT)) and self._failures < MAX_FAILURES:
                 self._back_off()
                 return
             desk.driver.append(t.Noticed(text=f"Slack did not take the file {b.literal(file.name)} ({error})."))
@@ -137,7 +137,7 @@ class Sender:
         pieces: list[Piece] = []
         labels: list[Label] = []
         size = weight = 0
-        for entry in entries[: 1 if self._plainness else MOST_MERGED]:
+        for entry in entries[: 1 if self._plainness else MAX_MERGED]:
             drawn = self._desk.pieces(entry)
             for at in range(min(entry.posted, len(drawn) - 1), len(drawn)):
                 # An open entry's foot grows when it is drawn again.
@@ -149,7 +149,7 @@ class Sender:
         return pieces, labels
 
     def _refused(self, code: str, keys: list[str]) -> None:
-        if not code.startswith((*NO_ACCESS, *_FOR_ITS_CONTENT)) and self._failures < MOST_FAILURES:
+        if not code.startswith((*NO_ACCESS, *_FOR_ITS_CONTENT)) and self._failures < MAX_FAILURES:
             self._back_off()
         elif self._plainness < PLAINEST and not code.startswith(NO_ACCESS):
             self._plainness += 1
@@ -256,7 +256,7 @@ class ThreadSender(Sender):
         reports = [key for key in dict.fromkeys(keys) if self._is_report(state.outbox[key])]
         if reports and state.run and code.startswith(NO_ACCESS):
             name = requester(state.run)
-            driver.append(t.Redirected(keys=reports, users=sorted(self._desk.groups.get(name, [name]))[:MOST_TOLD]))
+            driver.append(t.Redirected(keys=reports, users=sorted(self._desk.groups.get(name, [name]))[:MAX_TOLD]))
         super()._give_up(code, keys)
         if state.live:
             driver.send(UserInterruptEvent(reason=f"because Slack refused a post here ({code})", after_writes=True))

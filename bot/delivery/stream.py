@@ -4,21 +4,21 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from bot.delivery import quota
-from bot.delivery.desk import PROGRESS_PATIENCE, Desk, metadata
-from bot.delivery.slack import RefusedError, SlackError, ThrottledError, UnclearError
-from bot.threads import entries as shown
-from bot.threads import events as t
-from bot.threads.entries import Entry, Label
-from bot.threads.state import requester
+from bot.delivery.context import PROGRESS_PATIENCE, Desk, metadata
+from bot.slack.client import RefusedError, SlackError, ThrottledError, UnclearError
+from bot.slack.markdown import defuse, settled_prefix
+from bot.storage import quota
+from bot.thread import entries as shown
+from bot.thread import events as t
+from bot.thread.entries import Entry, Label
+from bot.thread.state import requester
 from bot.views import posts
-from bot.views import text as words
-from pipelines.records import Reply
-from pipelines.tools import Json
+from pipelines.engine.records import Reply
+from pipelines.tools.base import Json
 
 FIRST_AFTER = 0.4  # seconds; a reply that is done sooner is simply posted
 EVERY = 1.0
-MOST_BYTES = 9_000
+MAX_BYTES = 9_000
 _UNAVAILABLE = ("feature_disabled", "unknown_method", "missing_scope", "not_allowed_token_type", "not_authorized")
 
 
@@ -69,8 +69,8 @@ class Stream:
     async def push(self) -> None:
         if not (writing := self._current):
             return
-        pushed, text = len(writing.parts), words.defuse(words.settled_prefix("".join(writing.parts)))
-        if len(text.encode()) > MOST_BYTES:
+        pushed, text = len(writing.parts), defuse(settled_prefix("".join(writing.parts)))
+        if len(text.encode()) > MAX_BYTES:
             writing.next_at = None
             return
         news = text[len(writing.sent) :]
@@ -93,8 +93,8 @@ class Stream:
         answer = next((entry for entry in waiting if self.shows(entry)), None)
         if not isinstance(answer, shown.Answer) or not (writing := self._writing):
             return False
-        desk, text = self._desk, words.defuse(answer.reply.text)
-        if len(text.encode()) > MOST_BYTES or not text.startswith(writing.sent) or len(desk.pieces(answer)) > 1:
+        desk, text = self._desk, defuse(answer.reply.text)
+        if len(text.encode()) > MAX_BYTES or not text.startswith(writing.sent) or len(desk.pieces(answer)) > 1:
             self._writing = None
             return False
         # Under a goalkeeper the stream began with a label, which only drawing it again can take off.

@@ -14,22 +14,22 @@ from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 
 from bot import observe
-from bot.database import OUTAGE
-from bot.delivery.slack import RefusedError, SlackError
-from bot.intake import parse
-from bot.intake.edits import edited_arguments
-from bot.oncall import alerts, greeting, home
+from bot.intake import alerts, greeting, home
+from bot.runtime.pool import Workers
 from bot.services import Services
-from bot.threads.cache import catch_up
-from bot.threads.entries import Card
-from bot.threads.inputs import Deletion, Input, Message, Place, Stop, ThreadId
-from bot.threads.workers import Workers
+from bot.slack.client import RefusedError, SlackError
+from bot.storage.cache import catch_up
+from bot.storage.database import OUTAGE
+from bot.thread import parse
+from bot.thread.entries import Card
+from bot.thread.inputs import Deletion, Input, Message, Place, Stop, ThreadId
 from bot.views import modals
+from bot.views.edits import edited_arguments
 from bot.views.home import DELETE
-from pipelines.tools import Json
+from pipelines.tools.base import Json
 
 REMEMBERED = 512  # inputs, so that a mention's second event costs nothing
-MOST_HELD = 1000  # stops; past that, reading the thread before its next write still finds them
+MAX_HELD = 1000  # stops; past that, reading the thread before its next write still finds them
 HOLD_FOR = 86400  # seconds
 TELL_FOR = 3600  # seconds for which a refusal is tried, through Slack's rate limits
 HELD = "I cannot reach my storage just now. The run will stop as soon as I can, and no new action will start."
@@ -119,7 +119,7 @@ class Intake:
         if submitted := parse.parse_submission(body):
             thread, click, texts = submitted
             if click.verb == "edit" and (card := await self._open_card(thread, click.card)) and card.call:
-                click.arguments, errors = edited_arguments(card, texts, self._services.crew.tool(card.call.name))
+                click.arguments, errors = edited_arguments(card, texts, self._services.registry.tool(card.call.name))
                 if errors:
                     await ack(response_action="errors", errors=errors)
                     return
@@ -150,7 +150,7 @@ class Intake:
         try:
             await store()
         except (*OUTAGE, SlackError):
-            if isinstance(given, Stop) and given.id not in self._held and len(self._held) < MOST_HELD:
+            if isinstance(given, Stop) and given.id not in self._held and len(self._held) < MAX_HELD:
                 self._held.add(given.id)
                 self._services.spawn(retry())
             raise

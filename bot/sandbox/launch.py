@@ -27,7 +27,7 @@ from bot.sandbox.page import Page, Suggestion
 from bot.sandbox.pretend import pretending
 from bot.sandbox.slack import Slack
 from bot.sandbox.workspace import ALERT_BOT, ALERTS
-from pipelines.tools import Tool
+from pipelines.tools.base import Tool
 from pipelines.tools.template import VARIABLE
 
 _INCIDENT = Path(__file__).parent / "incident" / "touchline.toml"

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 
 from bot.sandbox.workspace import PEOPLE, Workspace
-from bot.views.blocks import literal
-from pipelines.tools import Json, Output, Tool, ToolContext
+from bot.slack.blocks import literal
+from pipelines.tools.base import Json, Output, Tool, ToolContext
 
 
 def pretending(tool: Tool, workspace: Workspace) -> Tool:

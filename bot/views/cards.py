@@ -2,12 +2,13 @@
 
 import json
 
-from bot.threads.entries import Card
-from bot.threads.inputs import ThreadId
-from bot.views import blocks as b
-from bot.views import text as words
-from bot.views.blocks import Piece
-from pipelines.tools import Json
+from bot.slack import blocks as b
+from bot.slack.blocks import Piece
+from bot.slack.lengths import chunks, clip, units
+from bot.slack.text import escape, visible
+from bot.thread.entries import Card
+from bot.thread.inputs import ThreadId
+from pipelines.tools.base import Json
 
 ARGUMENT_ROOM = 8_500  # characters a message, leaving room for the head, and for the foot as it grows
 ARGUMENTS_PER_MESSAGE = 40
@@ -60,13 +61,13 @@ def card_pieces(card: Card, thread: ThreadId, origin: str = "") -> list[Piece]:
 def heading(card: Card) -> tuple[str, str]:
     """In mrkdwn, and in plain words."""
     if card.call is None:
-        return f"*Limit reached.* {words.escape(card.reason)}", f"Limit reached. {card.reason}"
+        return f"*Limit reached.* {escape(card.reason)}", f"Limit reached. {card.reason}"
     name, tool = card.call.reply.name, card.call.name
-    who, what = f"*{words.escape(name)}*", b.literal(tool, 200)
+    who, what = f"*{escape(name)}*", b.literal(tool, 200)
     if card.kind == "question":
         return f"{who} has a question", f"{name} has a question"
     if card.kind == "outcome":
-        why = words.escape(words.clip(card.reason, 200).rstrip("."))
+        why = escape(clip(card.reason, 200).rstrip("."))
         return f"*Outcome unknown:* did {what} by {who} take effect? ({why})", f"Did {tool} take effect?"
     edited = f", as edited by {b.mention(card.editor)}" if card.editor else ""
     return f"{who} asks to run {what}{edited}", f"{name} asks to run {tool}"
@@ -111,7 +112,7 @@ def _controls(card: Card, ids: str) -> list[Json]:
             again = [] if card.warning == "running" else [b.button("Run again", "again", ids, "danger")]
             return [b.button("It happened", "happened", ids, "primary"), *again, b.button("Skip", "skip", ids), stop]
         case "question":
-            labels = (words.clip(choice, 75) or "(blank)" for choice in card.arguments["choices"])
+            labels = (clip(choice, 75) or "(blank)" for choice in card.arguments["choices"])
             return [*(b.button(label, f"answer:{at}", ids) for at, label in enumerate(labels)), stop]
     return [b.button("Continue", "continue", ids, "primary"), stop]
 
@@ -131,7 +132,7 @@ def _argument_blocks(arguments: Json) -> list[Json]:
 
 
 def _argument_elements(name: str, value: object) -> list[tuple[Json, int]]:
-    label, shown = words.visible(name).replace("\n", "\\n"), words.visible(_as_text(value))
+    label, shown = visible(name).replace("\n", "\\n"), visible(_as_text(value))
     if len(label) > 200:
         label, shown = "(a long name, then its value)", f"{label}\n{shown}"
     bold = {"type": "text", "text": f"{label}: ", "style": {"bold": True}}
@@ -139,8 +140,8 @@ def _argument_elements(name: str, value: object) -> list[tuple[Json, int]]:
         line = [bold, {"type": "text", "text": shown, "style": {"code": True}}]
         return [({"type": "rich_text_section", "elements": line}, 2 * len(label + shown) + 4)]
     boxes = [
-        ({"type": "rich_text_preformatted", "elements": [{"type": "text", "text": part}]}, words.units(part))
-        for part in words.chunks(shown, 8_000)
+        ({"type": "rich_text_preformatted", "elements": [{"type": "text", "text": part}]}, units(part))
+        for part in chunks(shown, 8_000)
     ]
     return [({"type": "rich_text_section", "elements": [bold]}, 2 * len(label) + 4), *boxes]
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from bot.oncall.shelf import Note, Schedule
-from bot.threads.catalog import Waiting
-from bot.threads.inputs import ThreadId
-from bot.views import blocks as b
-from pipelines.tools import Json
+from bot.slack import blocks as b
+from bot.storage.catalog import Waiting
+from bot.storage.items import Note, Schedule
+from bot.thread.inputs import ThreadId
+from pipelines.tools.base import Json
 
 DELETE = "delete"
-MOST_ROWS = 25  # in each part, which with ten recent runs keeps a view within Slack's 100 blocks
+MAX_ROWS = 25  # in each part, which with ten recent runs keeps a view within Slack's 100 blocks
 
 Permalink = Callable[[str, str, str], str]
 
@@ -54,8 +54,8 @@ def _part(title: str, rows: Iterable[Json], count: int, empty: str = "") -> list
     header = {"type": "header", "text": b.plain(title)}
     if not count:
         return [header, b.context(empty)] if empty else []
-    more = [b.context(f"and {count - MOST_ROWS:,} more")] if count > MOST_ROWS else []
-    return [header, *islice(rows, MOST_ROWS), *more]
+    more = [b.context(f"and {count - MAX_ROWS:,} more")] if count > MAX_ROWS else []
+    return [header, *islice(rows, MAX_ROWS), *more]
 
 
 def _row(item: Note) -> Json:

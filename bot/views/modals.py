@@ -2,22 +2,22 @@
 
 import json
 
-from bot.threads.entries import Card
-from bot.views import blocks as b
-from bot.views import text as words
+from bot.slack import blocks as b
+from bot.slack.lengths import clip, units
+from bot.thread.entries import Card
 from bot.views.cards import heading
-from pipelines.tools import Json
+from pipelines.tools.base import Json
 
 FIELD = "value"
-MOST_FIELDS = 90
-MOST_EDITABLE = 3_000  # characters that Slack's text field can hold
+MAX_FIELDS = 90
+MAX_EDITABLE = 3_000  # characters that Slack's text field can hold
 
 
 def editable(card: Card) -> dict[str, tuple[str, str]]:
     """By block id, each argument that fits a field: its name, and its text there."""
     texts = {name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for name, v in card.arguments.items()}
-    fitting = [(name, text) for name, text in texts.items() if words.units(text) <= MOST_EDITABLE]
-    return {f"argument-{at}": pair for at, pair in enumerate(fitting[:MOST_FIELDS])}
+    fitting = [(name, text) for name, text in texts.items() if units(text) <= MAX_EDITABLE]
+    return {f"argument-{at}": pair for at, pair in enumerate(fitting[:MAX_FIELDS])}
 
 
 def edit_modal(card: Card, metadata: str) -> Json:
@@ -27,7 +27,7 @@ def edit_modal(card: Card, metadata: str) -> Json:
         is_text = isinstance(card.arguments[name], str)
         label = name if is_text else f"{name} (JSON)"
         # Slack saves an empty field only if it is optional, and empty text is a value like any other.
-        blocks.append(_input(block_id, words.clip(label, 200) or "(unnamed)", text, optional=is_text))
+        blocks.append(_input(block_id, clip(label, 200) or "(unnamed)", text, optional=is_text))
     if kept := len(card.arguments) - len(fields):
         blocks.append(b.context(f"{kept} argument(s) are too long to edit here, and stay as they are."))
     blocks.append(b.context("Saving counts as your approval of the call as edited."))

@@ -3,19 +3,22 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from bot.threads import entries as shown
-from bot.threads.inputs import ThreadId
-from bot.threads.state import requester
-from bot.views import blocks as b
-from bot.views import text as words
-from bot.views.blocks import Piece
+from bot.slack import blocks as b
+from bot.slack.blocks import Piece
+from bot.slack.lengths import chunks, clip
+from bot.slack.markdown import defuse
+from bot.slack.prose import prose
+from bot.slack.text import escape
+from bot.thread import entries as shown
+from bot.thread.inputs import ThreadId
+from bot.thread.state import requester
 from bot.views.cards import card_pieces
-from pipelines.records import Call, Reply, Run
+from pipelines.engine.records import Call, Reply, Run
 from pipelines.team import ASSIGN
-from pipelines.tools import Json
+from pipelines.tools.base import Json
 
 DRAFT = "Draft for review"
-MOST_LISTED = 40
+MAX_LISTED = 40
 
 
 def pieces(entry: shown.Entry, thread: ThreadId, link: Callable[[str], str]) -> list[Piece]:
@@ -39,7 +42,7 @@ def pieces(entry: shown.Entry, thread: ThreadId, link: Callable[[str], str]) -> 
         case shown.Failure():
             return _failure(entry.run)
         case shown.Notice():
-            return [Piece([b.context(part) for part in words.chunks(entry.text, b.FIELD)], "A note from Touchline")]
+            return [Piece([b.context(part) for part in chunks(entry.text, b.FIELD)], "A note from Touchline")]
         case shown.LateResult():
             late = entry.result
             how = "finished" if late.status == "ok" else "failed"
@@ -70,7 +73,7 @@ def answer_foot(answer: shown.Answer) -> list[Json]:
 
 
 def _name(reply: Reply) -> str:
-    return f"*{words.escape(reply.name)}*"
+    return f"*{escape(reply.name)}*"
 
 
 def _figures(run: Run) -> str:
@@ -82,14 +85,14 @@ def _figures(run: Run) -> str:
 
 def _aside(head: str, text: str, preview: str) -> list[Piece]:
     """Short prose is shown small, so that the answer stands out. Anything with structure keeps it."""
-    if (prose := words.prose(text)) is not None:
+    if (prose := prose(text)) is not None:
         return [Piece([b.context(head, b.plain(prose))], preview)]
     return b.framed([b.context(head)], b.prose_bodies(text), [], preview)
 
 
 def _summary(reply: Reply) -> list[Piece]:
     name = reply.assignment.arguments["member"] if reply.assignment else reply.name
-    head = f"*{words.escape(name)}*"
+    head = f"*{escape(name)}*"
     if reply.ending == "error":
         return _aside(f"{head} · failed", reply.reason, f"{name} failed")
     if reply.kind == "goalkeeper":
@@ -116,7 +119,7 @@ def _failure(run: Run) -> list[Piece]:
     match root.ending:
         case "interrupted":
             assert run.stop
-            whom = f" by {b.mention(run.stop.by)}" if run.stop.by else f" {words.escape(run.stop.reason)}"
+            whom = f" by {b.mention(run.stop.by)}" if run.stop.by else f" {escape(run.stop.reason)}"
             title, text = "Stopped", f":octagonal_sign: *Stopped*{whom}."
             listed = [call for call in run.calls if call.asked_for != ASSIGN]
         case "exhausted":
@@ -127,7 +130,7 @@ def _failure(run: Run) -> list[Piece]:
             text = f":warning: *{title}.* The validator found that this cannot be done."
         case _:
             title = "I could not finish"
-            text = f":warning: *{title}.* {words.escape(words.clip(root.reason, 800))}"
+            text = f":warning: *{title}.* {escape(clip(root.reason, 800))}"
     report = _report(listed) or (["No action had begun."] if run.stop else [])
     blocks = [*b.sections("\n".join([text, *report])), b.context(_figures(run))]
     return [Piece(blocks, title)]
@@ -143,7 +146,7 @@ def _report(calls: Sequence[Call]) -> list[str]:
         "Cut short": [c for c in calls if c.status == "interrupted" and c.starts],
         "Never began": [c for c in calls if not c.starts and c.status != "ok"],
     }
-    lines, room = [], MOST_LISTED
+    lines, room = [], MAX_LISTED
     for title, group in groups.items():
         reads = Counter(call.name for call in group if call.starts and call.effect == "read")
         items = [b.brief_call(call.name, call.arguments) for call in group if call.name not in reads]
@@ -163,9 +166,9 @@ def _plan(plan: shown.Plan) -> Json:
     tasks = []
     for at, task in enumerate(plan.tasks[-50:]):
         state = plan.state_of(task)
-        title = words.clip(task.arguments["prompt"].strip().partition("\n")[0], 100)
+        title = clip(task.arguments["prompt"].strip().partition("\n")[0], 100)
         waits = " (waiting for a person)" if state == "waiting" else ""
-        title = words.defuse(f"{words.clip(task.arguments['member'], 60)}: {title}{waits}")
+        title = defuse(f"{clip(task.arguments['member'], 60)}: {title}{waits}")
         tasks.append({"task_id": str(at), "title": title, "status": "pending" if waits else state})
     done = sum(task.status == "ok" for task in plan.tasks)
     return {"type": "plan", "title": f"{done} of {len(plan.tasks)} tasks done", "tasks": tasks}

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipelines.tools import Capture, Json, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, invalid
+from pipelines.tools.base import Capture, Json, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, invalid
 from pipelines.tools.command_words import program_positions, reaches_shell, script_positions
 from pipelines.tools.endings import reported_failure
 from pipelines.tools.process import Child

@@ -22,7 +22,7 @@ import pydantic
 from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
-from pipelines.tools import IGNORED_KEY, InvalidArgumentsError, Json, describe, invalid
+from pipelines.tools.base import IGNORED_KEY, InvalidArgumentsError, Json, describe, invalid
 from pipelines.tools.values import MISSING, Path, changes, value_at, walk
 
 _SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)

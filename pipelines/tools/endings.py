@@ -9,7 +9,7 @@
 A read has no effect, so any failure that it reports is a certain one.
 """
 
-from pipelines.tools import Effect, OutcomeUnknownError, ToolError, UncertainFailureError
+from pipelines.tools.base import Effect, OutcomeUnknownError, ToolError, UncertainFailureError
 
 # These two redirects ask for the same request to be sent elsewhere, so the server has not acted on it.
 RESEND_ELSEWHERE = (307, 308)

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 import aiohttp
 from yarl import URL
 
-from pipelines.tools import Capture, Json, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, invalid
+from pipelines.tools.base import Capture, Json, OutcomeUnknownError, Output, Tool, ToolContext, ToolError, invalid
 from pipelines.tools.endings import RESEND_ELSEWHERE, http_failure, reported_failure
 from pipelines.tools.template import HOLE, Template, as_text, require_secrets, schema_of, values_of
 

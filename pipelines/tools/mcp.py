@@ -16,7 +16,8 @@ import httpx2
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from pipelines.tools import (
+from pipelines.tools import mcp_http, mcp_stdio
+from pipelines.tools.base import (
     Effect,
     Json,
     OutcomeUnknownError,
@@ -27,8 +28,6 @@ from pipelines.tools import (
     Toolset,
     brief,
     describe,
-    mcp_http,
-    mcp_stdio,
 )
 from pipelines.tools.endings import http_failure, is_refusal, reported_failure
 from pipelines.tools.mcp_output import output_of

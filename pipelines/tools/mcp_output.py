@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from mcp import types
 from pydantic_core import to_json
 
-from pipelines.tools import File, Output
+from pipelines.tools.base import File, Output
 
 
 def output_of(result: types.CallToolResult) -> Output:

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_mod
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
-from pipelines.tools import (
+from pipelines.tools.base import (
     Approval,
     Effect,
     File,

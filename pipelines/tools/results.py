@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from urllib.parse import quote, quote_plus
 
-from pipelines.tools import File
+from pipelines.tools.base import File
 from pipelines.tools.text_files import text_encoding
 
 MAX_RESULT_BYTES = 50_000
@@ -23,7 +23,7 @@ _ENDS_IN_ESCAPE = re.compile(r"(\\[nrt]|\\x\w\w|\\u\w{4}|%[0-9A-Fa-f]{2}|\[[\d;]
 _LONGEST_ESCAPE = 24
 # The note that stands where output was left out, as `Capture` and `cut` write it.
 _GAP = re.compile(r"\n\[… [^\n]{1,100} …\]\n?")
-_MOST_GAPS = 20  # real output has one or two, and each takes time to examine
+_MAX_GAPS = 20  # real output has one or two, and each takes time to examine
 
 _Span = tuple[int, int]
 
@@ -69,7 +69,7 @@ class Secrets:
             for start, end in _occurrences(form, text):
                 if _is_whole_word(text, start, end) and not _is_in_mask(text, start, end):
                     yield start, end
-        for gap in islice(_GAP.finditer(text), _MOST_GAPS):
+        for gap in islice(_GAP.finditer(text), _MAX_GAPS):
             for form in self._anywhere | self._as_words:
                 yield from _start_before_gap(form, text, gap.start())
                 yield from _end_after_gap(form, text, gap.end())

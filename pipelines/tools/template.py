@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from pipelines.tools import Json, ToolContext, brief
+from pipelines.tools.base import Json, ToolContext, brief
 
 HOLE = "\0"  # stands for a placeholder in a template's shape
 CALL_ID = "call.id"

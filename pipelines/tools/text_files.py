@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import PurePosixPath
 
-from pipelines.tools import File
+from pipelines.tools.base import File
 
 # A file of one of these formats can look like text, but it holds lengths or offsets that depend on every byte.
 _BINARY_SIGNATURE = re.compile(

@@ -3,7 +3,7 @@
 import time
 
 from pipelines import Agent, Goalkeeper, TeamMember, TeamPipeline, tool
-from pipelines.model import Response
+from pipelines.models.protocol import Response
 from tests.bench.rig import PROSE, scenario, since
 
 

@@ -5,11 +5,11 @@ import sys
 import time
 from statistics import median, quantiles
 
-from bot import database
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALERT_BOT, ALERTS, ALICE, BOB, OPS, TEAM
-from bot.threads.catalog import Catalog, Waiting
-from bot.threads.inputs import ThreadId
+from bot.storage import database
+from bot.storage.catalog import Catalog, Waiting
+from bot.thread.inputs import ThreadId
 from tests.bench.rig import CONFIG, PROSE, scenario, since
 from tests.support.claude import Held, assign, call, steps
 from tests.support.waiting import eventually

@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bot.commands.audit import Filter, trails
+from bot.cli.audit import Filter, trails
 from bot.errors import SetupError
 from bot.sandbox.workspace import ALICE, BOB, CAROL
-from bot.threads.inputs import ThreadId
+from bot.thread.inputs import ThreadId
 from pipelines import events as e
 from tests.support.claude import call, steps
 from tests.support.commands import ONE_AGENT, one_call, rows, store_logs

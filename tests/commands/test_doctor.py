@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from bot.commands.credentials import check_model
-from bot.commands.doctor import _losses
-from bot.commands.findings import attempt
+from bot.cli.credentials import check_model
+from bot.cli.doctor import _losses
+from bot.cli.findings import attempt
 from bot.config.settings import Settings
 from bot.sandbox.local import LocalServer
 from bot.sandbox.workspace import ALICE

@@ -11,14 +11,14 @@ from urllib.parse import parse_qs
 import pytest
 import structlog
 
-from bot.commands import init
-from bot.commands.credentials import slack_client
-from bot.commands.manifest import SCOPES
+from bot.cli import init
+from bot.cli.credentials import slack_client
+from bot.cli.manifest import SCOPES
 from bot.config.load import load_config
 from bot.config.names import channels_named, people_named
 from bot.config.settings import parse_settings, read_env_file
-from bot.delivery.tokens import check_tokens
 from bot.errors import SetupError
+from bot.slack.tokens import check_tokens
 from pipelines.tools import OutcomeUnknownError, ToolContext, ToolError
 
 CREDENTIALS = {"SLACK_BOT_TOKEN": "xoxb-good", "SLACK_APP_TOKEN": "xapp-good", "ANTHROPIC_API_KEY": "sk-good"}

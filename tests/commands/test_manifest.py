@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from bot.commands.manifest import EVENTS, SCOPES, create_app_link, manifest
+from bot.cli.manifest import EVENTS, SCOPES, create_app_link, manifest
 from bot.config.load import parse_config
 from bot.errors import SetupError
 

@@ -3,13 +3,13 @@ import os
 import pytest
 import redis
 
-from bot.commands.runs import find
-from bot.database import connect
-from bot.embedded import embedded_redis
+from bot.cli.runs import find
 from bot.errors import SetupError
-from bot.threads.catalog import Catalog
-from bot.threads.inputs import Message, ThreadId
-from bot.threads.store import Store
+from bot.storage.catalog import Catalog
+from bot.storage.database import connect
+from bot.storage.embedded import embedded_redis
+from bot.storage.threads import ThreadStore
+from bot.thread.inputs import Message, ThreadId
 from tests.support.claude import Held, call, steps
 from tests.support.commands import one_call, rows, store_logs, touchline
 from tests.support.teams import CHECKED_TEAM, TEAM, usual_run
@@ -96,7 +96,7 @@ async def test_stop_ends_a_run_that_is_thinking_writing_or_parked_and_waits_for_
         name = ThreadId("T0SANDBOX1", unheard.channel, unheard.ts)
         message = Message(id="m", ts=unheard.ts, user="U0ALICE001", text="ship it all", direct=True)
         await Catalog(database).watch(name)
-        await Store(database).receive(name, message, candidate="", ours="nobody", most=1)
+        await ThreadStore(database).receive(name, message, candidate="", ours="nobody", most=1)
     assert "has not stopped yet" in (await operator("runs", "stop", name, code=1)).stderr
     await world.server.start()
     await unattended.shows("by an operator")

@@ -4,13 +4,13 @@ from datetime import datetime
 import pytest
 from redis.exceptions import ConnectionError
 
-from bot.commands.usage import usage
+from bot.cli.usage import usage
 from bot.config.schema import Config
-from bot.database import connect
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import BOB, GENERAL, OPS
-from bot.threads import ledger as module
-from bot.threads.ledger import Ledger, read_totals
+from bot.storage import spend as module
+from bot.storage.database import connect
+from bot.storage.spend import SpendLedger, read_totals
 from pipelines.events import Usage
 from tests.support.claude import call, steps
 from tests.support.commands import ONE_AGENT, rows
@@ -81,7 +81,7 @@ async def test_replicas_share_a_day_that_ends_at_local_midnight(database, monkey
 
     monkeypatch.setattr(module, "datetime", Clock)
     config = Config(entry="", timezone="Asia/Tokyo", limits={"usd_per_day": 2})
-    one, other = Ledger(database, config), Ledger(database, config)
+    one, other = SpendLedger(database, config), SpendLedger(database, config)
     for moment in ("2026-01-31T14:59Z", "2026-01-31T15:00Z", "2026-02-01T15:00Z"):  # noqa: B007
         await other.flush()
         assert other.exhausted("C1") is None
@@ -102,7 +102,7 @@ async def test_replicas_share_a_day_that_ends_at_local_midnight(database, monkey
 
 
 async def test_spend_counts_once_after_a_lost_answer_and_a_last_flush_leaves_none_behind(database, monkeypatch):
-    ledger, run = Ledger(database, Config(entry="")), database.run
+    ledger, run = SpendLedger(database, Config(entry="")), database.run
 
     async def lose_the_answer(*command):
         await run(*command)

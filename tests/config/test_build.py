@@ -6,13 +6,14 @@ from textwrap import dedent
 import pytest
 
 import bot
-from bot.builtins import builtins
-from bot.config.build import Crew
 from bot.config.load import BUILTIN_TOOLS, load_config, parse_config
 from bot.errors import SetupError
+from bot.runtime.registry import Registry
+from bot.tools.builtins import builtins
 from pipelines import Goalkeeper, TeamPipeline
 from pipelines.testing import ScriptedModel
-from pipelines.tools import ToolContext, mcp
+from pipelines.tools import mcp
+from pipelines.tools.base import ToolContext
 
 TEMPLATES = Path(bot.__file__).with_name("templates")
 MODULE = '''
@@ -41,7 +42,7 @@ MODULE = '''
 
 
 def crew_of(config, folder, **options):
-    return Crew(
+    return Registry(
         config, folder, model=lambda agent: ScriptedModel([]), builtins=builtins(None), credentials=[], **options
     )
 

@@ -5,8 +5,8 @@ import pytest
 
 from bot.config.load import parse_config
 from bot.config.names import channels_named, map_names, people_named, resolve_names
-from bot.delivery.slack import RefusedError
 from bot.errors import SetupError
+from bot.slack.client import RefusedError
 
 EVERYWHERE = """
 askers = ["@oncall", "everyone"]

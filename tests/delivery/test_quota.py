@@ -1,5 +1,5 @@
-from bot import database
-from bot.delivery.quota import Bucket, Quota
+from bot.storage import database
+from bot.storage.quota import Bucket, Quota
 
 
 async def test_replicas_share_spare_quota_and_leave_the_reserve_to_what_matters(redis_url):

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 import redis
 
-from bot.database import connect
 from bot.sandbox.workspace import TEAM, Refusal
-from bot.threads.cache import catch_up
-from bot.threads.catalog import WATCHED, Catalog
-from bot.threads.inputs import ThreadId
-from bot.threads.store import Store, keys
+from bot.storage.cache import catch_up
+from bot.storage.catalog import WATCHED, Catalog
+from bot.storage.database import connect
+from bot.storage.threads import ThreadStore, keys
+from bot.thread.inputs import ThreadId
 from tests.support.claude import call, steps
 from tests.support.waiting import eventually
 
@@ -72,7 +72,7 @@ def thread_keys(thread):
 
 async def forget(world, thread):
     async with connect(world.redis.url) as database:
-        store, name = Store(database), thread_id(thread)
+        store, name = ThreadStore(database), thread_id(thread)
         return await Catalog(database).forget(store, name, (await catch_up(store, name)).state)
 
 

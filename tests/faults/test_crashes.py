@@ -2,7 +2,7 @@
 
 import asyncio
 
-from bot.threads.worker import MOST_STRIKES
+from bot.runtime.worker import MAX_STRIKES
 from tests.faults.chaos import VIOLATIONS, Chaos
 from tests.faults.stories import (
     CONFIG,
@@ -181,7 +181,7 @@ async def test_a_reply_that_always_crashes_its_worker_is_not_paid_for_without_en
     world.write(
         "bug.py",
         """
-        from bot.threads.host import ThreadHost
+        from bot.runtime.host import ThreadHost
         from probes import lookup
 
         ThreadHost.review = None  # stands for any fault of the program that a reply sets off
@@ -190,7 +190,7 @@ async def test_a_reply_that_always_crashes_its_worker_is_not_paid_for_without_en
     await start(world, CONFIG.replace("probes:lookup", "bug:lookup"))
     thread = await world.ask("ship api")
     await thread.shows("set this thread aside", timeout=60)
-    assert len(world.claude.requests) == 1 + MOST_STRIKES
+    assert len(world.claude.requests) == 1 + MAX_STRIKES
     await (await world.ask("others")).shows("Heard others.")
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from bot.database import connect
 from bot.errors import SetupError
 from bot.sandbox.workspace import ALICE, OPS
+from bot.storage.database import connect
 from tests.faults.stories import (
     DONE,
     answers,

@@ -8,8 +8,8 @@ import pytest
 import redis
 from redis.crc import key_slot
 
-from bot.database import Script, connect
-from bot.embedded import find_server
+from bot.storage.database import Script, connect
+from bot.storage.embedded import find_server
 from tests.faults.stories import answers, approve, asks_to_ship, ends_once, start, thread_keys
 from tests.support.processes import Process, RedisServer, free_port
 from tests.support.waiting import eventually

@@ -8,12 +8,12 @@ import pytest
 from pydantic import AfterValidator
 
 from bot.config.schema import Config
-from bot.delivery.slack import Identity
-from bot.intake import parse
-from bot.intake.edits import edited_arguments
-from bot.threads.entries import Card
-from bot.threads.inputs import MAX_MESSAGE, Stop, ThreadId
-from bot.threads.store import entry_id, read_entry
+from bot.slack.client import Identity
+from bot.storage.threads import entry_id, read_entry
+from bot.thread import parse
+from bot.thread.entries import Card
+from bot.thread.inputs import MAX_MESSAGE, Stop, ThreadId
+from bot.views.edits import edited_arguments
 from pipelines import tool
 
 ME = Identity("T1", "", "UBOT", "BBOT", "https://example.slack.com/")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bot.intake.text import is_stop, mentions, message_text
+from bot.slack.message_text import is_stop, mentions, message_text
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "slack"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from bot import database
+from bot.storage import database
 
 
 @pytest.fixture

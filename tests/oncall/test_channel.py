@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bot.oncall.channel import moment
 from bot.sandbox.workspace import ALICE, BOB, GENERAL, OPS
+from bot.tools.read_channel import moment
 from pipelines.tools import ToolError
 from tests.support.claude import call, steps
 

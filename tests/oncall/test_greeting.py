@@ -1,7 +1,7 @@
 import pytest
 
 from bot.config.load import parse_config
-from bot.oncall.greeting import greeting
+from bot.intake.greeting import greeting
 from bot.sandbox.workspace import ALICE, BOB, BOT, OPS
 
 NARROW = f"""

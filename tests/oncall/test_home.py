@@ -1,8 +1,8 @@
-from bot.oncall.shelf import NOTES, SCHEDULES, Note, Schedule
 from bot.sandbox.webapi import checked_view
 from bot.sandbox.workspace import ALERT_BOT, ALICE, BOB, BOT, CAROL, ONCALL, OPS, TEAM
-from bot.threads.catalog import Waiting
-from bot.threads.inputs import ThreadId
+from bot.storage.catalog import Waiting
+from bot.storage.items import NOTES, SCHEDULES, Note, Schedule
+from bot.thread.inputs import ThreadId
 from bot.views.home import Contents, home
 from tests.support.claude import call, steps
 from tests.support.screen import words

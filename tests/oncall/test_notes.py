@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from bot.builtins import builtins
 from bot.config.schema import AgentTable, Config
-from bot.oncall.notes import briefing
-from bot.oncall.shelf import NOTES
 from bot.sandbox.workspace import ALICE, BOB, GENERAL, OPS
+from bot.storage.items import NOTES
+from bot.tools.builtins import builtins
+from bot.tools.remember import briefing
 from pipelines.tools import ToolContext, ToolError
 from tests.support.claude import call, steps
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from bot.oncall.runbooks import runbook_tool
+from bot.tools.read_runbook import runbook_tool
 from pipelines.tools import ToolContext, ToolError
 from tests.support.claude import call, steps
 

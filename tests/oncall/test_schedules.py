@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from bot.builtins import builtins
 from bot.config.schema import Config
-from bot.oncall.schedules import CONFIG, next_times
-from bot.oncall.shelf import SCHEDULES
+from bot.intake.schedules import CONFIG, next_times
 from bot.sandbox.workspace import ALICE, BOB, GENERAL, ONCALL, OPS
+from bot.storage.items import SCHEDULES
+from bot.tools.builtins import builtins
 from pipelines.tools import ToolContext, ToolError
 from tests.support.claude import call, steps
 from tests.support.waiting import eventually

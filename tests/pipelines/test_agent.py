@@ -15,7 +15,7 @@ from pipelines import (
     log,
     tool,
 )
-from pipelines.model import ModelError
+from pipelines.models.protocol import ModelError
 from pipelines.testing import ScriptedModel, call
 from tests.support.library import GO, after, agent, decide, deployer, lookup, only, results, run, told
 from tests.support.waiting import Hold

@@ -17,10 +17,10 @@ from pipelines import (
     log,
     tool,
 )
-from pipelines.driver import Driver
+from pipelines.engine.driver import Driver
+from pipelines.engine.host import Host
+from pipelines.engine.state import State
 from pipelines.events import LateResultEvent, MessageEvent
-from pipelines.host import Host
-from pipelines.state import State
 from pipelines.testing import call
 from pipelines.tools.results import Secrets, cut
 from tests.support.library import GO, agent, decide, deployer, only, restarted, results, run, told

@@ -6,8 +6,10 @@ import pytest
 from aiohttp import web
 
 from bot.sandbox.claude import Reply
-from pipelines import Agent, Claude, Goalkeeper, Msg, UserInterruptEvent, claude, step
+from pipelines import Agent, Claude, Goalkeeper, Msg, UserInterruptEvent
 from pipelines import events as e
+from pipelines.engine import step
+from pipelines.models import claude
 from pipelines.tools import SERVER_TOOLS
 from tests.support.claude import Cut, Held, HttpError, assign, call, steps
 from tests.support.claude_api import Api, Doctored

@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 
 from pipelines import Goalkeeper, Msg, Tool, tool
 from pipelines import events as e
-from pipelines.history import without_thinking
-from pipelines.model import ModelError, Request, Response
-from pipelines.state import State
+from pipelines.engine.history import without_thinking
+from pipelines.engine.state import State
+from pipelines.models.protocol import ModelError, Request, Response
 from pipelines.testing import assign, call
-from pipelines.tools import digest
+from pipelines.tools.base import digest
 from tests.support.claude_rules import broken_rules, signature
 from tests.support.library import agent, as_sent, decide, lookup, only, restarted, run, team
 

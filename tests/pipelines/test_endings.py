@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from pipelines import File, Output, RequireUserConfirmEvent, ToolError, ToolResultEvent, history, tool
-from pipelines.driver import MAX_TOOL_CALLS
+from pipelines import File, Output, RequireUserConfirmEvent, ToolError, ToolResultEvent, tool
+from pipelines.engine import history
+from pipelines.engine.driver import MAX_TOOL_CALLS
 from pipelines.log import MAX_FILE_BYTES
 from pipelines.testing import call
 from tests.support.library import GO, agent, only, results, run

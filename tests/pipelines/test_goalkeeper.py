@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from pipelines import Agent, Goalkeeper, Msg, ReplyEndEvent, UserInterruptEvent, VerdictEvent, tool
-from pipelines.model import ModelError, Response
+from pipelines.models.protocol import ModelError, Response
 from pipelines.testing import ScriptedModel, assign, call
 from tests.support.claude_rules import signature
 from tests.support.library import (

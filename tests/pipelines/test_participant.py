@@ -18,7 +18,7 @@ from pipelines import (
     log,
 )
 from pipelines.events import Usage
-from pipelines.model import Response
+from pipelines.models.protocol import Response
 from pipelines.testing import assign, call
 from tests.support.library import GO, after, agent, decide, deployer, lookup, only, restarted, run, team, told
 from tests.support.waiting import Hold, eventually

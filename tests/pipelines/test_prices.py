@@ -1,7 +1,7 @@
 import genai_prices
 import pytest
 
-from pipelines.prices import priced
+from pipelines.models.prices import priced
 
 
 @pytest.mark.parametrize("model", ["claude-sonnet-5-6", "claude-opus-5-6", "claude-haiku-5-5", "claude-fable-5-2"])

@@ -15,7 +15,7 @@ from pipelines import (
     ToolResultEvent,
     UserInterruptEvent,
 )
-from pipelines.model import ModelError
+from pipelines.models.protocol import ModelError
 from pipelines.testing import assign, call
 from tests.support.library import (
     GO,

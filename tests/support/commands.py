@@ -6,10 +6,10 @@ import subprocess
 import sys
 from tempfile import TemporaryFile
 
-from bot.database import connect
-from bot.threads import events as t
-from bot.threads.catalog import Catalog
-from bot.threads.store import Store, Update
+from bot.storage.catalog import Catalog
+from bot.storage.database import connect
+from bot.storage.threads import ThreadStore, Update
+from bot.thread import events as t
 from pipelines import events as e
 from pipelines import log
 from tests.support import forking
@@ -66,7 +66,7 @@ def one_call(at, arguments, user="U0ALICE001", tool="deploy"):
 async def store_logs(url, logs, leaving="park"):
     """Store each thread's events, or a record's raw bytes, as a worker would."""
     async with connect(url) as database:
-        store = Store(database)
+        store = ThreadStore(database)
         for thread, events in logs.items():
             await Catalog(database).watch(thread)
             await database.call("HSET", f"touchline:{{{thread}}}:meta", "owner", "test")

@@ -4,16 +4,16 @@ import asyncio
 from dataclasses import dataclass, field
 from itertools import count
 
-from bot.builtins import ASK_USER
 from bot.config.schema import Config
-from bot.threads import policy, rights
-from bot.threads.events import SlackMsg
-from bot.threads.inputs import Click, Message, Place, Stop, Trigger
-from bot.threads.rights import Facts, Person
-from bot.threads.state import ThreadState
+from bot.thread import policy, rights
+from bot.thread.events import SlackMsg
+from bot.thread.inputs import Click, Message, Place, Stop, Trigger
+from bot.thread.rights import Facts, Person
+from bot.thread.state import ThreadState
+from bot.tools.builtins import ASK_USER
 from pipelines import Agent, Output, Tool, log
-from pipelines.driver import Driver
-from pipelines.host import Host
+from pipelines.engine.driver import Driver
+from pipelines.engine.host import Host
 from pipelines.testing import ScriptedModel
 
 CHANNEL = "COPS"

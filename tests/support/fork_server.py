@@ -45,7 +45,7 @@ def main():
 def preload():
     for name in PRELOADED:
         importlib.import_module(name)
-    importlib.import_module("pipelines.prices").known_price("any")  # This loads the price list.
+    importlib.import_module("pipelines.models.prices").known_price("any")  # This loads the price list.
     gc.freeze()  # A collection writes to every object that it scans, which would make each fork copy them all.
 
 

@@ -13,7 +13,7 @@ import aiohttp
 import psutil
 import redis
 
-from bot.embedded import find_server
+from bot.storage.embedded import find_server
 from tests.support import forking
 from tests.support.waiting import PATIENCE, eventually
 

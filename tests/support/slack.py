@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 
 from aiohttp import web
 
-from bot.commands.manifest import SCOPES
+from bot.cli.manifest import SCOPES
 from bot.sandbox.limits import objects
 from bot.sandbox.slack import Slack, sign_in_page
 from tests.support.dispatcher import RiggedDispatcher

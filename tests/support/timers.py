@@ -2,9 +2,9 @@
 
 import re
 
-from bot.threads.catalog import WATCHED
-from bot.threads.inputs import ThreadId
-from bot.threads.store import keys
+from bot.storage.catalog import WATCHED
+from bot.storage.threads import keys
+from bot.thread.inputs import ThreadId
 
 _SET_CONSTANTS = """
 

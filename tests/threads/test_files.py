@@ -13,8 +13,8 @@ from PIL import ExifTags, Image
 from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
-from bot.threads import images
-from bot.threads.files import UnreadableError, read, read_in_turn
+from bot.context import images
+from bot.context.files import UnreadableError, read, read_in_turn
 
 
 def saved(image, kind="png", **options):
@@ -137,7 +137,7 @@ def test_shrinking_keeps_every_strip_and_a_palettes_transparency():
 READ_THREE = """
 import asyncio, sys
 from pathlib import Path
-from bot.threads.files import read_in_turn
+from bot.context.files import read_in_turn
 
 async def main():
     content = sys.stdin.buffer.read()

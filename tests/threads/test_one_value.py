@@ -16,9 +16,9 @@ from typing import Annotated, Any
 import pytest
 from pydantic import AfterValidator, BaseModel, create_model
 
-from bot.commands.audit import trails
+from bot.cli.audit import trails
 from bot.config.rule_checks import rule_faults
-from bot.threads.inputs import ThreadId
+from bot.thread.inputs import ThreadId
 from bot.views.cards import card_pieces
 from pipelines import log
 from pipelines.testing import call

@@ -1,7 +1,7 @@
 import pytest
 
-from bot.threads import policy
-from bot.threads.entries import Copy
+from bot.thread import policy
+from bot.thread.entries import Copy
 from pipelines.testing import call
 from tests.support.conversation import CHANNEL, GUEST, OUTSIDER, ROBOT, A, B, C, Conversation, D
 

@@ -7,7 +7,7 @@ from typing import get_args
 
 from pydantic import BaseModel
 
-from bot.threads.inputs import Verb
+from bot.thread.inputs import Verb
 from pipelines import Agent, TeamMember, TeamPipeline
 from pipelines.testing import ScriptedModel, assign, call
 from tests.support.conversation import GUEST, OUTSIDER, ROBOT, A, B, C, Conversation, D

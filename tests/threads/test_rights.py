@@ -1,6 +1,6 @@
 import pytest
 
-from bot.threads import policy
+from bot.thread import policy
 from pipelines.testing import call
 from tests.support.conversation import CHANNEL, GUEST, OUTSIDER, ROBOT, A, B, C, Conversation
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from bot.database import connect
-from bot.threads.catalog import Catalog
-from bot.threads.events import Noticed
-from bot.threads.inputs import Message, ThreadId
-from bot.threads.journal import Journal, LeaseLostError
-from bot.threads.store import Store, entry_id, keys
+from bot.storage.catalog import Catalog
+from bot.storage.database import connect
+from bot.storage.journal import Journal, LeaseLostError
+from bot.storage.threads import ThreadStore, entry_id, keys
+from bot.thread.events import Noticed
+from bot.thread.inputs import Message, ThreadId
 
 THREAD = ThreadId("T1", "C1", "1.000001")
 META, INBOX, _, LOG = keys(THREAD)
@@ -21,7 +21,7 @@ async def database(redis_url):
 
 @pytest.fixture
 def store(database):
-    return Store(database)
+    return ThreadStore(database)
 
 
 async def receive(store, worker, id=None):

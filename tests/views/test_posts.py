@@ -5,13 +5,14 @@ import re
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bot.delivery.desk import PLAINEST, content
-from bot.threads import entries as shown
-from bot.threads.events import SlackMsg, Terms
-from bot.threads.inputs import ThreadId
-from bot.views import blocks, modals, posts
+from bot.delivery.context import PLAINEST, content
+from bot.slack import blocks
+from bot.thread import entries as shown
+from bot.thread.events import SlackMsg, Terms
+from bot.thread.inputs import ThreadId
+from bot.views import modals, posts
+from pipelines.engine.records import Call, Context, Reply, Round, Run
 from pipelines.events import LateResultEvent, UserInterruptEvent
-from pipelines.records import Call, Context, Reply, Round, Run
 from tests.support.slack import Call as SlackCall
 from tests.support.validators import validate_message, validate_view
 

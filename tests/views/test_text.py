@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from bot.views.lengths import chunks, clip
-from bot.views.markdown import defuse, settled_prefix
-from bot.views.prose import prose
-from bot.views.splitting import split, weight
-from bot.views.text import escape, visible
+from bot.slack.lengths import chunks, clip
+from bot.slack.markdown import defuse, settled_prefix
+from bot.slack.prose import prose
+from bot.slack.splitting import split, weight
+from bot.slack.text import escape, visible
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 parse = MarkdownIt("js-default").parse

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bot.sandbox.claude import Reply, Request
 from bot.sandbox.incident.shop import BROKEN
-from pipelines.history import STOPPED
+from pipelines.engine.history import STOPPED
 from pipelines.team import ASSIGN
 
 _CHECKOUT = {"service": "checkout"}

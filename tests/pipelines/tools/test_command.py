@@ -5,7 +5,8 @@ import sys
 import psutil
 import pytest
 
-from pipelines.tools import OutcomeUnknownError, ToolContext, ToolError, UncertainFailureError, process
+from pipelines.tools import process
+from pipelines.tools.base import OutcomeUnknownError, ToolContext, ToolError, UncertainFailureError
 from pipelines.tools.command import CommandTool
 from pipelines.tools.template import clean_environment
 from tests.support.waiting import eventually

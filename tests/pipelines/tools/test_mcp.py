@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pipelines.tools import File, OutcomeUnknownError, Output, ToolContext, ToolError, UncertainFailureError, mcp
+from pipelines.tools import mcp
+from pipelines.tools.base import File, OutcomeUnknownError, Output, ToolContext, ToolError, UncertainFailureError
 from pipelines.tools.mcp import McpServer
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
-from pipelines.tools import Capture, File
+from pipelines.tools.base import Capture, File
 from pipelines.tools.results import Secrets
 
 TOKEN = "tok/3n+é&0123456789"

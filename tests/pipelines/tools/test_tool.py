@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pipelines.tools import Capture, Tool, ToolError
+from pipelines.tools.base import Capture, Tool, ToolError
 
 
 def with_schema(**properties):

@@ -1,0 +1,227 @@
+"""The `touchline` command. Each command imports its module when it runs, so that `--help` is quick."""
+
+import io
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter, validators
+
+from bot.errors import SetupError
+
+_EXIT_SETUP_ERROR = 2
+# Shells report these two codes for a process that was ended by SIGINT or by SIGPIPE.
+_EXIT_INTERRUPTED = 130
+_EXIT_BROKEN_PIPE = 141
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("touchline")
+
+
+app = App(
+    name="touchline",
+    help="A team of Claude agents in Slack.",
+    version=_version,
+    help_format="plaintext",
+    help_formatter="plain",
+    default_parameter=Parameter(negative=()),
+)
+
+ConfigFile = Annotated[Path | None, Parameter(help="The config. By default touchline.toml, else the built-in team.")]
+PublicUrl = Annotated[str | None, Parameter(help="The bot's public https:// address, for HTTP instead of Socket Mode.")]
+Thread = Annotated[str, Parameter(help="An id from `runs list`, CHANNEL:TS, the thread's ts, or a Slack link.")]
+Format = Annotated[Literal["table", "jsonl", "csv"], Parameter(help="JSON Lines and CSV suit other programs.")]
+
+runs = App(name="runs", help="List, read, stop and forget threads.")
+app.command(runs)
+
+
+@app.command
+def serve(*, config: ConfigFile = None) -> None:
+    """Run the bot."""
+    from bot.app import main
+
+    main(config)
+
+
+@app.command
+def sandbox(
+    *,
+    config: ConfigFile = None,
+    real_writes: Annotated[bool, Parameter(help="Run the config's writes instead of pretending to.")] = False,
+    port: Annotated[int, Parameter(help="The page's port; 0 takes a free one.")] = 0,
+    no_open: Annotated[bool, Parameter(help="Print the page's address without opening a browser.")] = False,
+) -> None:
+    """Try the bot behind a local Slack in the browser."""
+    from bot.sandbox.launch import main
+
+    main(config, real_writes, port, open_browser=not no_open)
+
+
+@app.command
+def init(
+    *,
+    template: Annotated[
+        Literal["incident", "support", "code"] | None, Parameter(help="A team to start from, else the built-in one.")
+    ] = None,
+    askers: Annotated[str | None, Parameter(help="Who may ask: everyone, or @handles and ids with commas.")] = None,
+    owner: Annotated[str | None, Parameter(help="Who approves, for incident and support: an @handle or id.")] = None,
+    channel: Annotated[str | None, Parameter(help="Where alerts arrive, for incident: a #name or id.")] = None,
+    alert_bot: Annotated[str | None, Parameter(help="The id (B...) of the bot that posts them.")] = None,
+    url: PublicUrl = None,
+    no_open: Annotated[bool, Parameter(help="Print Slack's link without opening a browser.")] = False,
+) -> None:
+    """Create the Slack app, touchline.toml and .env.
+
+    It asks for whatever the flags and the environment leave out, and overwrites nothing.
+    """
+    from bot.cli.init import main
+
+    flags = {"askers": askers, "owner": owner, "channel": channel, "alert-bot": alert_bot}
+    answers = {flag: value for flag, value in flags.items() if value}
+    main(template, answers, url, open_browser=not no_open)
+
+
+@app.command
+def manifest(*, config: ConfigFile = None, url: PublicUrl = None) -> None:
+    """Print the Slack app manifest."""
+    from bot.cli.manifest import main
+
+    main(config, url)
+
+
+@app.command
+def doctor(
+    *,
+    config: ConfigFile = None,
+    offline: Annotated[bool, Parameter(help="Use no network and no credentials, as in CI.")] = False,
+    permissions: Annotated[bool, Parameter(help="Print who can make which agent run what, instead.")] = False,
+) -> int:
+    """Check Slack, Claude, Redis and each tool, and say how to mend each fault."""
+    if permissions:
+        from bot.cli.permissions import print_permissions
+
+        print_permissions(config, offline)
+        return 0
+    from bot.cli.doctor import main
+
+    return main(config, offline)
+
+
+@runs.command(name="list")
+def list_threads(
+    *,
+    config: ConfigFile = None,
+    limit: Annotated[int, Parameter(help="How many threads.", validator=validators.Number(gte=1))] = 20,
+) -> None:
+    """List the latest threads, newest first, each with its latest run."""
+    from bot.cli import data, runs
+
+    zone = data.zone_of(config)
+    data.with_database(config, lambda database: runs.list_threads(database, zone, limit))
+
+
+@runs.command
+def show(thread: Thread, /, *, config: ConfigFile = None) -> None:
+    """Print a thread's transcript, tool calls and results included."""
+    from bot.cli import data, runs
+
+    zone = data.zone_of(config)
+    data.with_database(config, lambda database: runs.show(database, zone, thread))
+
+
+@runs.command
+def stop(thread: Thread, /, *, config: ConfigFile = None) -> int:
+    """Stop a thread's live run."""
+    from bot.cli import data, runs
+
+    return data.with_database(config, lambda database: runs.stop(database, thread))
+
+
+@runs.command
+def forget(thread: Thread, /, *, config: ConfigFile = None) -> None:
+    """Delete all that is stored of a thread, its audit rows included."""
+    from bot.cli import data, runs
+
+    data.with_database(config, lambda database: runs.forget(database, thread))
+
+
+@app.command
+def audit(
+    *,
+    config: ConfigFile = None,
+    format: Format = "table",
+    since: Annotated[str | None, Parameter(help="From this date or time, or this long ago, such as 7d.")] = None,
+    until: Annotated[str | None, Parameter(help="Before this date or time, or this long ago.")] = None,
+    channel: Annotated[str | None, Parameter(help="In this channel, by id.")] = None,
+    user: Annotated[str | None, Parameter(help="Asked for or decided by this user, by id.")] = None,
+    tool: Annotated[str, Parameter(help="Of this tool, by name or glob.")] = "*",
+) -> int:
+    """Print each tool call: who asked, who approved, and what ran."""
+    from bot.cli import audit, data
+
+    zone = data.zone_of(config)
+    wanted = audit.Filter.parse(zone, since, until, channel, user, tool)
+    return data.with_database(config, lambda database: audit.audit(database, zone, wanted, format))
+
+
+@app.command
+def usage(
+    *,
+    config: ConfigFile = None,
+    by: Annotated[Literal["month", "day", "channel", "user", "agent"], Parameter(help="What a row is.")] = "month",
+    format: Format = "table",
+) -> None:
+    """Print model calls, tokens and cost."""
+    from bot.cli import data, usage
+
+    data.with_database(config, lambda database: usage.usage(database, by, format))
+
+
+@app.command
+def pause(*, config: ConfigFile = None) -> None:
+    """Hold every tool call that is not a read, on every replica."""
+    from bot.cli import data, usage
+
+    data.with_database(config, usage.pause)
+
+
+@app.command
+def resume(*, config: ConfigFile = None) -> None:
+    """Let the held calls start."""
+    from bot.cli import data, usage
+
+    data.with_database(config, usage.resume)
+
+
+def main() -> None:
+    """Run the command line, and turn the failures that need no traceback into exit codes."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The terminal's encoding may lack what people wrote.
+    try:
+        _run_and_flush()
+    except BrokenPipeError:
+        _discard_output()
+        sys.exit(_EXIT_BROKEN_PIPE)
+    except KeyboardInterrupt:
+        sys.exit(_EXIT_INTERRUPTED)
+    except SetupError as error:
+        print(error, file=sys.stderr)
+        sys.exit(_EXIT_SETUP_ERROR)
+
+
+def _run_and_flush() -> None:
+    try:
+        app()
+    finally:
+        sys.stdout.flush()  # A closed pipe must be noticed now, while `main` can still handle it.
+
+
+def _discard_output() -> None:
+    """Python flushes standard output again as it exits, and would print an error about the closed pipe."""
+    devnull = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(devnull, sys.stdout.fileno())

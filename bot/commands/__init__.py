@@ -1,1 +1,0 @@
-"""The commands of the CLI other than `serve` and `sandbox`."""

@@ -1,0 +1,1 @@
+"""People, messages and files, made fit for a model."""

@@ -1,0 +1,1 @@
+"""Slack's API and formats: the client, blocks, Markdown, and reading messages."""

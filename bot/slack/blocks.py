@@ -1,0 +1,133 @@
+"""Block Kit, as far as Touchline uses it."""
+
+import html
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from bot.config.schema import EVERYONE, is_group
+from bot.slack import text as words
+from bot.slack.lengths import chunks, clip
+from bot.slack.markdown import defuse
+from bot.slack.splitting import split, weight
+from bot.slack.text import escape, visible
+from pipelines.tools.base import Json
+
+FIELD = 2_900  # of a text object, which holds 3,000
+MESSAGE_SIZE = 11_800  # Slack takes 12,000 characters of Markdown, and about 13,000 in all
+MESSAGE_BLOCKS = 44
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Blocks that fit one message, perhaps beside others."""
+
+    blocks: list[Json]
+    preview: str  # for the notification; not yet escaped
+
+    @property
+    def size(self) -> int:
+        return sum(map(words.units, texts(self.blocks)))
+
+    @property
+    def weight(self) -> int:
+        return sum(weight(block["text"]) if block["type"] == "markdown" else 1 for block in self.blocks)
+
+
+def mention(name: str) -> str:
+    if name == EVERYONE:
+        return "any member"
+    return f"<!subteam^{name}>" if is_group(name) else f"<@{name}>"
+
+
+def mentions(names: Iterable[str]) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - 20} more" if len(listed) > 20 else ""
+    return ", ".join(map(mention, listed[:20])) + more
+
+
+def when(seconds: float) -> str:
+    """A time in the reader's own zone."""
+    plain_form = datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC")
+    return f"<!date^{int(seconds)}^{{date_short_pretty}} at {{time}}|{plain_form}>"
+
+
+def literal(text: str, limit: int = 80) -> str:
+    """Someone else's words inside our mrkdwn, as code, so that they can neither format nor link."""
+    return f"`{escape(clip(visible(text), limit)).replace('`', 'ˋ')}`"
+
+
+def brief_call(name: str, arguments: Json) -> str:
+    shown = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
+    return literal(f"{name}({shown})", 160)
+
+
+def mrkdwn(text: str) -> Json:
+    return {"type": "mrkdwn", "text": text, "verbatim": True}
+
+
+def plain(text: str) -> Json:
+    return {"type": "plain_text", "text": text, "emoji": False}
+
+
+def section(text: str) -> Json:
+    return {"type": "section", "text": mrkdwn(text)}
+
+
+def sections(text: str) -> list[Json]:
+    return [section(part) for part in chunks(text, FIELD) if part.strip()]
+
+
+def context(*elements: str | Json) -> Json:
+    return {"type": "context", "elements": [mrkdwn(item) if isinstance(item, str) else item for item in elements]}
+
+
+def markdown(text: str) -> Json:
+    return {"type": "markdown", "text": text}
+
+
+def button(label: str, action_id: str, value: str, style: str = "") -> Json:
+    element = {"type": "button", "text": plain(label), "action_id": action_id, "value": value}
+    return element | {"style": style} if style else element
+
+
+def framed(head: Sequence[Json], bodies: Sequence[list[Json]], foot: Sequence[Json], preview: str) -> list[Piece]:
+    """One piece for each body, with the head on the first and the foot on the last."""
+    blocks = [[*body] for body in bodies] or [[]]
+    blocks[0][:0] = head
+    blocks[-1] += foot
+    return [Piece(piece, preview) for piece in blocks]
+
+
+def prose_bodies(text: str) -> list[list[Json]]:
+    """A model's Markdown, leaving room in each message for a head and a foot."""
+    return [[markdown(part)] for part in split(defuse(text))]
+
+
+def texts(value: object) -> Iterable[str]:
+    if isinstance(value, dict):
+        if isinstance(text := value.get("text"), str):
+            yield html.unescape(text) if value.get("type") == "mrkdwn" else text
+        for key in ("text", "elements"):
+            yield from texts(value.get(key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from texts(item)
+
+
+def simplified(blocks: Sequence[Json], *, wholly: bool) -> list[Json]:
+    """The same words as plain text, for when Slack refuses them. Controls stay."""
+    kept: list[Json] = []
+    for block in blocks:
+        if block["type"] in ("markdown", "rich_text") or (wholly and block["type"] != "actions"):
+            parts = chunks("\n".join(texts(block)), FIELD)
+            kept += [{"type": "section", "text": plain(part)} for part in parts if part.strip()]
+        else:
+            kept.append(block)
+    return kept
+
+
+def bare(blocks: Sequence[Json]) -> str:
+    """The words alone, for when Slack refuses any blocks."""
+    return escape("\n".join(texts([block for block in blocks if block["type"] != "actions"])))

@@ -1,0 +1,240 @@
+"""The connection to Redis, through Docket's client so that Sentinel and Cluster work too."""
+
+import asyncio
+import hashlib
+import math
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from docket import Docket
+from redis.asyncio import RedisCluster
+from redis.asyncio.cluster import ClusterNode
+from redis.asyncio.sentinel import SentinelConnectionPool
+from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import (
+    NoPermissionError,
+    NoScriptError,
+    OutOfMemoryError,
+    RedisClusterException,
+    RedisError,
+    ResponseError,
+)
+
+from bot.errors import SetupError
+from bot.observe import logger
+
+OUTAGE = (RedisError, RedisClusterException, OSError, TimeoutError)
+SHARED = "{touchline}"  # the hash tag of every key that belongs to no one thread
+TIMEOUT = 2.5  # Slack waits three seconds for an acknowledgement
+_CONNECTIONS = 32
+_WAIT_FOR_REPLICA = ("WAIT", 1, 2000)
+_REPLICA_GRACE = 6  # seconds; a replica that has left may have been promoted, which takes a moment to hear of
+_LARGE = 250_000  # bytes; Redis closes the connection on a value that is past its limit, which is at least 1 MB
+_SLOWEST = 5_000_000  # bytes a second, for the timeout of a large value
+_MAX_REFUSALS = 5
+_NOW = "local clock = redis.call('TIME') local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
+Result = TypeVar("Result")
+
+
+class IncurableError(Exception):
+    """Redis takes other writes, but keeps refusing this one."""
+
+
+class Script:
+    """Lua, with `now` in milliseconds by Redis's clock, so that replicas' clocks need not agree."""
+
+    def __init__(self, source: str) -> None:
+        self.source = _NOW + source if re.search(r"\bnow\b", source) else source
+        self.sha = hashlib.sha1(self.source.encode()).hexdigest()
+
+
+_TOUCH = Script("redis.call('SET', KEYS[1], 1, 'PX', 1)")
+
+
+class Database:
+    def __init__(self, docket: Docket, client: Any) -> None:
+        self.docket, self.client = docket, client
+        self._waits: dict[str, tuple[str | int, ...]] = {}  # by primary
+        self._run_ids: dict[str, str] = {}  # by primary; a restart or a failover changes it
+        self._replicated: dict[str, float] = {}  # when each was last seen with a replica
+        self._slots = asyncio.Semaphore(_CONNECTIONS)  # past its size, the pool fails rather than waits
+        self._durable_slots = asyncio.Semaphore(_CONNECTIONS)  # apart, since a wait for the disk can take a second
+
+    async def call(self, *command: Any, patience: float = TIMEOUT) -> Any:
+        async with asyncio.timeout(patience), self._slots:
+            return await self.client.execute_command(*command)
+
+    async def run(self, script: Script, keys: Sequence[str], *arguments: Any, durably: bool = False) -> Any:
+        """Run a script. It may be sent again after a lost answer, so each one bears being run twice."""
+        rest = (len(keys), *keys, *arguments)
+        send = self._call_durably if durably else self.call
+        patience = TIMEOUT + sum(len(value) for value in arguments if isinstance(value, bytes | str)) / _SLOWEST
+        try:
+            return await send("EVALSHA", script.sha, *rest, patience=patience)
+        except NoScriptError:
+            return await send("EVAL", script.source, *rest, patience=patience)
+
+    async def persist(self, attempt: Callable[[], Awaitable[Result]], scratch_key: str, size: int) -> Result:
+        """Try a write of `size` bytes through any outage. Raise `IncurableError` if it is the write that is at fault.
+
+        Errors do not say whether they will pass, so after each one a tiny write to the same primary is tried.
+        """
+        refusals = 0
+        warned = False
+        while True:
+            try:
+                return await attempt()
+            except OUTAGE as error:
+                if not warned:
+                    warned = True
+                    logger.warning("Redis did not take a write", error=type(error).__name__, bytes=size)
+                is_refusal = _may_be_refusal(error, size) and await self._takes_writes(scratch_key)
+                refusals = refusals + 1 if is_refusal else 0
+                if refusals == _MAX_REFUSALS:
+                    raise IncurableError(f"{type(error).__name__} on a write of {size:,} bytes") from error
+            await asyncio.sleep(0.25)
+
+    def run_id(self, key: str) -> str:
+        """Names the run of the server process that holds this key, as last seen."""
+        return self._run_ids.get(_name(self._node_of(key)), "")
+
+    async def current_run_id(self, key: str) -> str:
+        await self._inspect(self._node_of(key))
+        return self.run_id(key)
+
+    async def _takes_writes(self, scratch_key: str) -> bool:
+        try:
+            await self.run(_TOUCH, [scratch_key])
+        except OUTAGE:
+            return False
+        return True
+
+    async def replicated(self, key: str) -> None:
+        """Wait until a replica, where there is one, has all that was written to this scratch key's primary."""
+        if self._waits.get(_name(self._node_of(key))) == _WAIT_FOR_REPLICA:
+            await self.run(_TOUCH, [key], durably=True)
+
+    def _node_of(self, key: str) -> ClusterNode | None:
+        return self.client.get_node_from_key(key) if isinstance(self.client, RedisCluster) else None
+
+    async def _call_durably(self, *command: Any, patience: float) -> Any:
+        """The wait covers only its own connection's writes, so both go in one pipeline."""
+        node = self._node_of(command[3])
+        if not (wait := self._waits.get(_name(node), _WAIT_FOR_REPLICA)):
+            return await self.call(*command, patience=patience)
+        async with (
+            asyncio.timeout(patience + TIMEOUT),
+            self._durable_slots,
+            self.client.pipeline(transaction=False) as pipeline,
+        ):
+            pipeline.execute_command(*command, **_target(node))
+            pipeline.execute_command(*wait, **_target(node))
+            answer, copies = await pipeline.execute()
+        if not (copies[0] if isinstance(copies, list) else copies):
+            raise TimeoutError("Redis did not confirm the update in time")
+        return answer
+
+    async def servers(self) -> list[dict[str, Any]]:
+        """`INFO` of each primary. Managed servers block `CONFIG`."""
+        return [await self._inspect(node) for node in self._primaries()]
+
+    async def require_durability(self, *, allow_volatile: bool) -> None:
+        for server in await self.servers():
+            if _version(server) < (7, 0):
+                raise SetupError(f"Redis {server['redis_version']} is too old: use Redis 7 or Valkey 8, or later.")
+            if (fault := volatility(server)) and not allow_volatile:
+                raise SetupError(f"{fault}, or set TOUCHLINE_ALLOW_VOLATILE_REDIS=1 to accept the loss.")
+
+    async def follow(self) -> None:
+        """Keep up with failovers, and with replicas that come and go."""
+        pool = getattr(self.client, "connection_pool", None)
+        while True:
+            await asyncio.sleep(2)
+            if isinstance(pool, SentinelConnectionPool):
+                with suppress(*OUTAGE):  # a deposed primary takes writes for a while yet, and this leaves it
+                    await asyncio.wait_for(pool.get_master_address(), TIMEOUT)  # type: ignore[no-untyped-call]
+            await asyncio.gather(*map(self._inspect, self._primaries()), return_exceptions=True)
+
+    def _primaries(self) -> Sequence[ClusterNode | None]:
+        return self.client.get_primaries() if isinstance(self.client, RedisCluster) else [None]
+
+    async def _inspect(self, node: ClusterNode | None) -> dict[str, Any]:
+        """Read a primary's `INFO`, and wait from now on for what it offers."""
+        async with asyncio.timeout(2 * TIMEOUT):
+            server: dict[str, Any] = await self.client.info(**_target(node))
+        name, wait = _name(node), durability_wait([server])
+        self._run_ids[name] = str(server.get("run_id", ""))
+        if wait == _WAIT_FOR_REPLICA:
+            self._replicated[name] = time.monotonic()
+        elif time.monotonic() < self._replicated.get(name, -math.inf) + _REPLICA_GRACE:
+            return server
+        elif self._replicated.pop(name, None):
+            logger.warning("Redis has lost its replica, and writes go on without one")
+        self._waits[name] = wait
+        return server
+
+
+async def retry_through_outage(attempt: Callable[[], Awaitable[Result]]) -> Result:
+    """Try until Redis is back."""
+    while True:
+        try:
+            return await attempt()
+        except OUTAGE as error:
+            if isinstance(error, NoPermissionError) or "WRONGTYPE" in str(error):
+                raise IncurableError(type(error).__name__) from error
+        await asyncio.sleep(0.25)
+
+
+def _may_be_refusal(error: BaseException, size: int) -> bool:
+    """A timeout or a full server says nothing about the write itself."""
+    if isinstance(error, ResponseError):
+        return not isinstance(error, OutOfMemoryError)
+    return size > _LARGE and isinstance(error, RedisConnectionError | ConnectionError)
+
+
+def _name(node: ClusterNode | None) -> str:
+    return node.name if node else ""
+
+
+def _target(node: ClusterNode | None) -> dict[str, Any]:
+    return {"target_nodes": node} if node else {}
+
+
+def volatility(server: dict[str, Any]) -> str:
+    """How this server could lose approvals, and how to mend it."""
+    if (policy := server.get("maxmemory_policy", "noeviction")) != "noeviction":
+        return f"Redis evicts keys ({policy}), which would lose threads: set `maxmemory-policy noeviction`"
+    if not server.get("aof_enabled") and not server.get("connected_slaves"):
+        return "Redis has neither a log on disk nor a replica, so a restart would lose threads: set `appendonly yes`"
+    return ""
+
+
+def durability_wait(servers: Sequence[dict[str, Any]]) -> tuple[str | int, ...]:
+    """The command that waits for an update to be safe, where there is one. A failover keeps only what a replica has."""
+    if all(server.get("connected_slaves") for server in servers):
+        return _WAIT_FOR_REPLICA
+    if all(server.get("aof_enabled") and _version(server) >= (7, 2) for server in servers):
+        return ("WAITAOF", 1, 0, 3000)
+    return ()
+
+
+def _version(server: dict[str, Any]) -> tuple[int, ...]:
+    return tuple(int(part) for part in str(server["redis_version"]).split(".")[:2])
+
+
+@asynccontextmanager
+async def connect(url: str) -> AsyncIterator[Database]:
+    async with AsyncExitStack() as stack:
+        try:
+            async with asyncio.timeout(4 * TIMEOUT):
+                docket = await stack.enter_async_context(Docket("touchline-tasks", url, execution_ttl=timedelta(0)))
+                database = Database(docket, await stack.enter_async_context(docket.redis()))
+                await database.call("PING")
+        except (*OUTAGE, ValueError) as error:
+            cause = str(error).rstrip(".") or "it timed out"
+            raise SetupError(f"Redis cannot be reached ({cause}): start it, or mend REDIS_URL.") from None
+        yield database

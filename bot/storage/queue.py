@@ -1,0 +1,81 @@
+"""The limit on a replica's live runs, and the queue of threads that wait for a place.
+
+A queued thread has no worker and no lease. Its request stays in its inbox, and its id is in one sorted set that all
+replicas share. Whichever replica has a free place takes the thread that has waited longest.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from bot.storage.catalog import QUEUED, WATCHED
+from bot.storage.database import OUTAGE, Database, Script
+from bot.storage.threads import LEASE
+from bot.thread.inputs import ThreadId
+
+_POLL_EVERY = 1  # seconds between looks at what other replicas have queued
+_MAX_TAKEN = 20  # at once, so that a replica with many free places still answers Slack in time
+
+# A thread that is taken goes on the watchdog's list, which puts it back in the queue if its replica dies first.
+_TAKE = Script("""
+local queued, watched = unpack(KEYS)
+local count, due = tonumber(ARGV[1]), ARGV[2]
+local threads = count > 0 and redis.call('ZRANGE', queued, 0, count - 1) or {}
+for _, thread in ipairs(threads) do
+  redis.call('ZREM', queued, thread)
+  redis.call('ZADD', watched, due, thread)
+end
+return {threads, redis.call('ZCARD', queued)}
+""")
+
+
+class RunQueue:
+    """Gives out this replica's places for live runs, in turn."""
+
+    def __init__(self, database: Database, limit: int) -> None:
+        self._database = database
+        self._limit = limit
+        self._places: set[ThreadId] = set()
+        self._others_wait = False
+        self._changed = asyncio.Event()
+
+    def has_place(self, thread: ThreadId) -> bool:
+        """Whether the thread may start a run now."""
+        return thread in self._places or (len(self._places) < self._limit and not self._others_wait)
+
+    def occupy(self, thread: ThreadId) -> None:
+        """Take a place. A run that has already begun takes one even past the limit."""
+        self._places.add(thread)
+
+    def release(self, thread: ThreadId) -> None:
+        self._places.discard(thread)
+        if self._others_wait:
+            self._changed.set()
+
+    async def join(self, thread: ThreadId, asked_at: float) -> None:
+        """If this fails, the watchdog puts the thread in the queue."""
+        self._others_wait = True
+        with suppress(*OUTAGE):
+            await self._database.call("ZADD", QUEUED, "NX", asked_at, str(thread))
+        self._changed.set()
+
+    async def dispatch(self, start: Callable[[ThreadId], Awaitable[None]]) -> None:
+        """Start queued threads as places become free. `start` releases the place if it cannot use it."""
+        while True:
+            self._changed.clear()
+            with suppress(*OUTAGE):
+                await asyncio.gather(*map(start, await self._take()))
+                if self._others_wait and len(self._places) < self._limit:
+                    continue
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _POLL_EVERY)
+
+    async def _take(self) -> list[ThreadId]:
+        # While nobody is known to wait, new requests take the free places, so none can be promised here.
+        free = min(self._limit - len(self._places), _MAX_TAKEN) if self._others_wait else 0
+        taken, left = await self._database.run(_TAKE, [QUEUED, WATCHED], free, time.time() + LEASE)
+        threads = [ThreadId.parse(thread.decode()) for thread in taken]
+        self._places.update(threads)
+        self._others_wait = left > 0
+        return threads

@@ -1,0 +1,113 @@
+"""What an inbox holds. `id` is what makes a redelivery recognisable."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from pipelines.events import LateResultEvent
+from pipelines.tools.base import Json
+
+MAX_MESSAGE = 40_000  # characters
+Verb = Literal["approve", "deny", "edit", "happened", "again", "skip", "answer", "continue"]
+
+
+class ThreadId(NamedTuple):
+    team: str
+    channel: str
+    ts: str
+
+    def __str__(self) -> str:
+        return f"{self.team}:{self.channel}:{self.ts}"
+
+    @classmethod
+    def parse(cls, text: str) -> "ThreadId":
+        return cls(*text.split(":"))
+
+
+class Message(BaseModel):
+    kind: Literal["message"] = "message"
+    id: str
+    ts: str
+    user: str = ""  # empty for a bot
+    bot: str = ""  # its name
+    text: str = ""
+    files: list[Json] = []
+    direct: bool = False  # a mention of the bot, or a direct message
+    to_others: bool = False
+    shared: bool = False  # in a channel shared with another organisation
+    too_long: bool = False
+
+
+class Place(BaseModel):
+    """Where someone acted, and so where a private reply reaches them."""
+
+    channel: str
+    thread_ts: str | None = None
+
+
+class Stop(BaseModel):
+    kind: Literal["stop"] = "stop"
+    id: str
+    ts: str
+    user: str  # empty for an operator, who may always stop
+    typed: bool = False
+    target: str = ""  # the message that was reacted to; empty for the thread's first
+    card: str = ""  # the card whose button it was
+    place: Place | None = None  # reactions get no reply
+
+    @property
+    def is_reaction(self) -> bool:
+        return bool(self.user) and not self.typed and self.place is None
+
+
+class Click(BaseModel):
+    kind: Literal["click"] = "click"
+    id: str
+    user: str
+    card: str
+    verb: Verb
+    place: Place
+    choice: int = 0
+    reason: str = ""
+    arguments: Json = {}
+
+
+class Trigger(BaseModel):
+    """An alert, or a schedule's firing."""
+
+    kind: Literal["trigger"] = "trigger"
+    id: str
+    ts: str
+    name: str
+    prompt: str
+    owner: str
+    alert: str = ""
+    maker: str = ""  # of a schedule made in Slack, whose rights it runs with
+    shared: bool = False
+
+
+class Late(BaseModel):
+    kind: Literal["late"] = "late"
+    id: str
+    result: LateResultEvent
+
+
+class Stray(BaseModel):
+    """A post by a worker that had lost the lease without knowing it yet."""
+
+    kind: Literal["stray"] = "stray"
+    id: str
+    channel: str
+    ts: str
+
+
+class Deletion(BaseModel):
+    """Someone deleted one of our messages."""
+
+    kind: Literal["deletion"] = "deletion"
+    id: str
+    ts: str
+
+
+Input = Message | Stop | Click | Trigger | Late | Stray | Deletion
+INPUT: TypeAdapter[Input] = TypeAdapter(Annotated[Input, Field(discriminator="kind")])

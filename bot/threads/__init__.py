@@ -1,1 +1,0 @@
-"""From the inbox to the log: the store, the worker and policy."""

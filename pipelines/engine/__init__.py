@@ -1,0 +1,1 @@
+"""The driver, and the fold that it works on."""

@@ -1,0 +1,201 @@
+"""The life of a tool call: checked, approved, logged, run. Nothing else runs a tool."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+
+from pipelines import events as e
+from pipelines.engine import history
+from pipelines.engine.driver import Driver, Job, Plan
+from pipelines.engine.records import Call, Reply, signature
+from pipelines.log import MAX_FILE_BYTES
+from pipelines.tools.base import File, OutcomeUnknownError, Tool, ToolError, UncertainFailureError, describe
+
+CANCEL_SECONDS = 5  # how long a call that timed out gets to end, before it counts as still running
+
+
+def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver) -> Plan:
+    """Reads run together. Writes are asked about together, and run singly, in call order."""
+    write_ahead = False
+    for call in list(reply.batch.values()):
+        tool = tools.get(call.asked_for)
+        if call.stage == "done" or (tool and tool.delegated):
+            continue
+        # A call that waits its turn is reviewed again only if it is edited, and as it starts.
+        if call.stage in ("new", "approved") and driver.reviewed.get(call) is not call.arguments:
+            if isinstance(step := _clear(call, tool, driver), e.Event):
+                yield step
+            else:
+                driver.reviewed[call] = call.arguments
+        writes = call.is_started_write or (tool is not None and tool.effect != "read")
+        if call.stage in ("new", "approved", "running") and not (writes and write_ahead):
+            yield Job((reply.id, call.id), partial(_execute, call, tool, driver), call)
+        write_ahead = write_ahead or (writes and call.status is None)
+
+
+def failed(call: Call, message: str, status: e.Status = "error") -> e.ToolResultEvent:
+    return e.ToolResultEvent(reply_id=call.reply.id, call_id=call.id, status=status, content=message)
+
+
+def _clear(call: Call, tool: Tool | None, driver: Driver) -> e.ToolCall | e.Event:
+    """The exact call that may start now, or else the event that says why not."""
+    state, host = driver.state, driver.host
+    if tool is None:
+        return failed(call, f"There is no tool named {call.asked_for}, or it is unavailable now.")
+    try:
+        arguments = tool.check(call.arguments)
+        approval, reason = host.review(call, tool, arguments)
+    except ToolError as error:
+        return failed(call, host.secrets.clean(str(error)))
+    exact, key = e.ToolCall(id=call.id, name=tool.name, input=arguments), signature(tool.name, arguments)
+    if call.stage == "new" and key in state.refused:
+        return failed(call, history.refusal(state.refused[key], "That was decided earlier."), state.refused[key])
+    if approval == "deny":
+        return failed(call, history.refusal("denied", reason), "denied")
+    if approval == "ask" or (key in state.unsure and call.stage == "new") or call.definition:
+        definition = host.definition(tool)
+        approved = call.definition == definition and key == call.signature and host.stands(call, tool)
+        if not approved:
+            return e.RequireUserConfirmEvent(reply_id=call.reply.id, tool_calls=[exact], definition=definition)
+    return e.RequireExternalExecutionEvent(reply_id=call.reply.id, tool_calls=[exact]) if tool.external else exact
+
+
+async def _execute(call: Call, tool: Tool | None, driver: Driver) -> e.Event:
+    host = driver.host
+    if call.stage == "running" and call.effect == "write":
+        still_running = await host.is_running_elsewhere(call)
+        reason = "the process that began it is not answering" if still_running else "the process that ran it stopped"
+        return _unknown(call, tool, driver, reason, still_running=still_running)
+    if tool:
+        await host.before_call(call, tool)
+    # Nothing is awaited between this last review and the start, so what was reviewed is what runs.
+    exact = _clear(call, tool, driver)
+    if isinstance(exact, e.Event):
+        return exact
+    assert tool
+    start = e.ToolStartEvent(reply_id=call.reply.id, tool_call=exact, effect=tool.effect)
+    if tool.effect == "write" and (reason_to_doubt := host.may_have_run(call)):
+        driver.append(start)  # it stands for the start that the log may have lost
+        return _unknown(call, tool, driver, reason_to_doubt)
+
+    start.process = host.process if tool.effect == "write" else ""
+    driver.append(start)
+    attempt = call.id, call.starts
+    driver.attempts.add(attempt)
+    work: asyncio.Task[e.ToolResultEvent] | None = None
+    try:
+        await host.stored(durably=tool.effect != "read")
+        if tool.effect != "read" and not host.may_begin(call):
+            return e.StartUndoneEvent(reply_id=call.reply.id, call_id=call.id)
+        work = driver.spawn(_run(call, tool, driver))
+        work.add_done_callback(lambda _: driver.attempts.discard(attempt))
+    finally:
+        if work is None:
+            driver.attempts.discard(attempt)
+
+    result = await _wait_for(work, call, tool, driver)
+    if result.status != "unknown":
+        return result
+    if tool.effect == "write":
+        return _unknown(call, tool, driver, result.content, still_running=not work.done())
+    return failed(call, f"The call gave no result: {result.content}. It is safe to try again.")
+
+
+async def _wait_for(work: asyncio.Task[e.ToolResultEvent], call: Call, tool: Tool, driver: Driver) -> e.ToolResultEvent:
+    """The call's result, whose status is `unknown` if it timed out."""
+    try:
+        await asyncio.wait([work], timeout=tool.timeout)
+        if work.done():
+            return work.result()
+        _cancel(work, tool)
+        if tool.effect == "write" and tool.interruptible:  # it may be run again only once this attempt is over
+            await asyncio.wait([work], timeout=CANCEL_SECONDS)
+    except asyncio.CancelledError:
+        _cancel(work, tool)
+        _report_late(work, call, tool, driver)
+        raise
+    if work.done() and not work.cancelled() and work.result().status == "ok":
+        return work.result()
+    _report_late(work, call, tool, driver)
+    return failed(call, f"it timed out after {tool.timeout:g} s", "unknown")
+
+
+async def _run(call: Call, tool: Tool, driver: Driver) -> e.ToolResultEvent:
+    secrets = driver.host.secrets
+    try:
+        output = await tool.run(deepcopy(call.arguments), driver.host.context(call))
+    except OutcomeUnknownError as error:
+        return failed(call, secrets.clean(str(error)), "unknown")
+    except ToolError as error:
+        return _failure(call, tool, secrets.clean(str(error)), certain=True)
+    except UncertainFailureError as error:
+        return _failure(call, tool, secrets.clean(str(error)), certain=False)
+    except Exception as error:
+        return _failure(call, tool, secrets.clean(describe(error)), certain=False)
+    except asyncio.CancelledError:  # nobody reads this if we cancelled it; otherwise the tool did so itself
+        return failed(call, "it was cancelled", "unknown")
+    kept, note = _within_limit(output.files)
+    files = [secrets.mask_file(file) for file in kept]
+    content = secrets.clean(output.text + note)
+    return e.ToolResultEvent(reply_id=call.reply.id, call_id=call.id, content=content, files=files)
+
+
+def _failure(call: Call, tool: Tool, message: str, *, certain: bool) -> e.ToolResultEvent:
+    """The result of a call that ran and failed. For a write, it tells the agent whether it may try again."""
+    result = failed(call, message)
+    if tool.effect == "write":
+        result.uncertain = not certain
+        result.content += "\n\n" + (history.CERTAINLY_FAILED if certain else history.UNCERTAINLY_FAILED)
+    return result
+
+
+def _within_limit(files: Sequence[File]) -> tuple[list[File], str]:
+    """The files that fit the limit for one call, and a note for the model about any that do not."""
+    kept, left_out = [], []
+    room = MAX_FILE_BYTES
+    for file in files:
+        if len(file.content) <= room:
+            kept.append(file)
+            room -= len(file.content)
+        else:
+            left_out.append(file.name)
+    if not left_out:
+        return kept, ""
+    limit = f"one call's files may total {MAX_FILE_BYTES // 1_000_000} MB"
+    return kept, f"\n\nThe call ran, but these files were not shared, because {limit}: {', '.join(left_out)}"
+
+
+def _cancel(work: asyncio.Task[e.ToolResultEvent], tool: Tool) -> None:
+    """A write that cannot be interrupted is left running, so that its result is not lost."""
+    if (tool.interruptible or tool.effect == "read") and not work.cancelling():
+        work.cancel()
+
+
+def _report_late(work: asyncio.Task[e.ToolResultEvent], call: Call, tool: Tool, driver: Driver) -> None:
+    """Nobody waits for the call any more. If it is a write and finishes all the same, people need to know."""
+    attempt = call.starts
+
+    def report(_: object) -> None:
+        if not work.cancelled() and (result := work.result()).status != "unknown":
+            driver.host.late(as_late(result, call.name, attempt))
+
+    if tool.effect != "read":
+        work.add_done_callback(report)
+
+
+def as_late(result: e.ToolResultEvent, name: str, attempt: int) -> e.LateResultEvent:
+    """The result of a write, for a driver that has given up waiting for it."""
+    return e.LateResultEvent(**dict(result), name=name, attempt=attempt)
+
+
+def _unknown(
+    call: Call, tool: Tool | None, driver: Driver, reason: str, *, still_running: bool = False
+) -> e.RequireOutcomeEvent:
+    return e.RequireOutcomeEvent(
+        reply_id=call.reply.id,
+        tool_call=e.ToolCall(id=call.id, name=call.name, input=deepcopy(call.arguments)),
+        reason=reason,
+        still_running=still_running,
+        definition=driver.host.definition(tool) if tool else "",
+    )

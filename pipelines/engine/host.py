@@ -1,0 +1,72 @@
+"""What surrounds a driver: where events go, and what is allowed. On its own, it keeps nothing and asks for writes."""
+
+from typing import NamedTuple
+
+from pipelines.engine.records import Call, Reply, Run
+from pipelines.events import Event, LateResultEvent
+from pipelines.tools.base import Approval, Json, Tool, ToolContext
+from pipelines.tools.results import Secrets
+
+
+class Ruling(NamedTuple):
+    approval: Approval
+    reason: str = ""
+
+
+class Host:
+    instructions = ""  # added to every agent's
+    secrets = Secrets()
+    process = ""  # logged with each write's start
+
+    def record(self, event: Event) -> None:
+        """Log an event, which the state already reflects."""
+
+    async def stored(self, *, durably: bool) -> None:
+        """Return once all that was recorded is stored, if this driver is still the only one at work."""
+
+    def show(self, reply: Reply, delta: str) -> None:
+        """Text, as the model writes it."""
+
+    def changed(self) -> None:
+        """The driver has done all that it can for now."""
+
+    def late(self, event: LateResultEvent) -> None:
+        """Bring this result to whichever driver has the conversation now."""
+
+    def review(self, call: Call, tool: Tool, arguments: Json) -> Ruling:
+        """What the call needs. A `ToolError` says that its arguments cannot be judged, and why."""
+        return Ruling(tool.default_approval, "This tool is switched off.")
+
+    def definition(self, tool: Tool) -> str:
+        """What an approval covers besides the arguments. When it changes, the call is asked about again."""
+        return tool.definition
+
+    def stands(self, call: Call, tool: Tool) -> bool:
+        """Whether the approval that a call was given still suffices."""
+        return True
+
+    async def before_call(self, call: Call, tool: Tool) -> None:
+        """Wait until the call may start. It is reviewed once more afterwards."""
+
+    def may_have_run(self, call: Call) -> str | None:
+        """Why a write may have run although the log does not say so."""
+        return None
+
+    def may_begin(self, call: Call) -> bool:
+        """Whether what `before_call` found still holds, now that the write's start is stored."""
+        return True
+
+    async def is_running_elsewhere(self, call: Call) -> bool:
+        """Whether the process that started this write may still be running it."""
+        return False
+
+    def context(self, call: Call) -> ToolContext:
+        return ToolContext(call_id=call.id)
+
+    def limit_reached(self, run: Run, thinking: int) -> str | None:
+        """Why the run must ask before another model call, with `thinking` of them under way."""
+        return None
+
+    def out_of_budget(self) -> str | None:
+        """Why no model call can be paid for at all."""
+        return None

@@ -1,0 +1,1 @@
+"""What an agent needs of a model, and Claude."""

@@ -1,0 +1,75 @@
+"""What a model call costs.
+
+genai-prices has the rates and does the arithmetic. It is slow to load, so it is imported only where it is used.
+"""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cache
+from typing import TYPE_CHECKING
+
+from pipelines.events import Usage
+from pipelines.tools.base import Json
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, ModelPrice
+
+Price = tuple[float, float]  # dollars per million tokens, in and out
+
+_DOLLARS_PER_SEARCH = 0.01  # A search costs this much even when the model is not on the price list.
+# A configured price has no rates for the cache, so they are taken as Anthropic's usual multiples of the input rate.
+_CACHE_WRITE_FACTOR = Decimal("1.25")
+_CACHE_READ_FACTOR = Decimal("0.1")
+
+
+def known_price(model: str) -> bool:
+    """Whether the price list has this model."""
+    return _find_model(model) is not None
+
+
+def priced(model: str, usage: Json, price: Price | None = None) -> Usage:
+    """The usage that Claude reported, with its cost. Tokens are free for a model with no price."""
+    import genai_prices
+
+    uncached = usage.get("input_tokens") or 0
+    cache_write = usage.get("cache_creation_input_tokens") or 0
+    cache_read = usage.get("cache_read_input_tokens") or 0
+    output = usage.get("output_tokens") or 0
+    server_tools = usage.get("server_tool_use") or {}
+    searches = server_tools.get("web_search_requests") or 0
+
+    total_input = uncached + cache_write + cache_read
+    tokens = genai_prices.Usage(
+        input_tokens=total_input, cache_write_tokens=cache_write, cache_read_tokens=cache_read, output_tokens=output
+    )
+    rates = _configured_rates(price) if price else _published_rates(model)
+    token_cost = rates.calc_price(tokens)["total_price"] if rates else 0
+    cost = float(token_cost) + searches * _DOLLARS_PER_SEARCH
+    return Usage(model=model, input=total_input, output=output, cost=round(cost, 8))
+
+
+def _configured_rates(price: Price) -> "ModelPrice":
+    from genai_prices.types import ModelPrice
+
+    input_rate, output_rate = (Decimal(str(rate)) for rate in price)
+    return ModelPrice(
+        input_mtok=input_rate,
+        cache_write_mtok=_CACHE_WRITE_FACTOR * input_rate,
+        cache_read_mtok=_CACHE_READ_FACTOR * input_rate,
+        output_mtok=output_rate,
+    )
+
+
+def _published_rates(model: str) -> "ModelPrice | None":
+    info = _find_model(model)
+    return info.get_prices(datetime.now(UTC)) if info else None
+
+
+@cache
+def _find_model(model: str) -> "ModelInfo | None":
+    import genai_prices
+
+    try:
+        return genai_prices.calc_price(genai_prices.Usage(), model, provider_id="anthropic").model
+    except LookupError:
+        return None

@@ -1,0 +1,41 @@
+"""What an agent needs of a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from pipelines.events import Usage
+from pipelines.tools.base import File, Json
+
+Fault = Literal["passing", "unreachable", "too_long", "stale_thinking", "declined", "fatal"]
+
+
+@dataclass
+class Request:
+    system: str
+    tools: Sequence[Json]
+    messages: Sequence[Json]
+    max_tokens: int = 32_000
+    on_abandon: Callable[[Usage], None] = lambda usage: None  # a model that is cancelled reports its usage here
+
+
+@dataclass
+class Response:
+    content: list[Json]
+    stop_reason: str
+    usage: Usage = field(default_factory=Usage)
+    files: list[File] = field(default_factory=list)
+    detail: str = ""  # of a refusal
+
+
+class ModelError(Exception):
+    """A model call gave nothing usable. The message is in plain words, and `fault` says what may help."""
+
+    def __init__(self, message: str, fault: Fault, *, wait: float = 0, usage: Usage | None = None) -> None:
+        super().__init__(message)
+        self.fault, self.wait, self.usage = fault, wait, usage or Usage()
+
+
+class Model(Protocol):
+    async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
+        """One complete reply, or a `ModelError`."""

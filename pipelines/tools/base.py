@@ -1,0 +1,294 @@
+"""What every kind of tool has in common."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, runtime_checkable
+
+from pydantic import BaseModel, ConfigDict
+
+from pipelines.tools.declared import Declared
+from pipelines.tools.values import Path, dotted
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+Json = dict[str, Any]
+Effect = Literal["read", "idempotent", "write"]
+Approval = Literal["auto", "ask", "deny"]
+
+IGNORED_KEY = "the tool has no such key, and would ignore it"
+
+_STRICT_JSON = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
+
+
+class ToolError(Exception):
+    """The call failed or was refused, and that is certain. The model is told the message."""
+
+
+class InvalidArgumentsError(ToolError):
+    """The arguments were refused. `path` leads to the value at fault, and is empty if no one value is."""
+
+    def __init__(self, message: str, path: Path = ()) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class UncertainFailureError(Exception):
+    """The call is over and it failed, but it may have had an effect first, as after a non-zero exit."""
+
+
+class OutcomeUnknownError(Exception):
+    """The call may or may not have taken effect, as after a lost connection."""
+
+
+class File(BaseModel):
+    """A file for the people who asked. The model is told only its name."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """Who a call is for. `call_id` is the same each time that one call is tried, so it suits idempotency keys."""
+
+    call_id: str
+    user: str = ""
+    channel: str = ""
+    thread: str = ""
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a call gave: text for the model, and files for the people who asked."""
+
+    text: str
+    files: Sequence[File] = ()
+
+
+class Capture:
+    """The first and the last megabyte of output that may have no end."""
+
+    KEPT = 1_000_000
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._kept += chunk
+        if len(self._kept) > 3 * self.KEPT:  # with slack, so that small chunks do not each move the whole tail
+            self._trim()
+
+    def text(self) -> str:
+        self._trim()
+        gap = f"\n[… {self._dropped:,} bytes left out …]\n".encode() if self._dropped else b""
+        return (self._kept[: self.KEPT] + gap + self._kept[self.KEPT :]).decode("utf-8-sig", "replace")
+
+    def _trim(self) -> None:
+        excess = max(0, len(self._kept) - 2 * self.KEPT)
+        del self._kept[self.KEPT : self.KEPT + excess]
+        self._dropped += excess
+
+
+class _Undeclared(dict[str, Any]):
+    """The schema of a tool that was given none. Unlike a schema that lists no arguments, it takes any."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Tool:
+    """A tool with no function: its calls park until the caller supplies a result. Subclasses override `run`."""
+
+    name: str
+    description: str = ""
+    schema: Json = field(default_factory=lambda: _Undeclared(type="object", properties={}))
+    effect: Effect = "write"
+    approval: Approval | None = None  # by default, every call that is not a read asks
+    timeout: float = 600
+
+    delegated: ClassVar[bool] = False  # a pipeline carries out its calls, not the agent
+
+    async def run(self, arguments: Json, context: ToolContext) -> Output:
+        """Carry out a call whose arguments came from `check`."""
+        raise NotImplementedError
+
+    def check(self, arguments: Json) -> Json:
+        """The arguments that would run, defaults included, or a `ToolError`. Checking them again changes nothing."""
+        given = self._validated(arguments)
+        if not isinstance(self.schema, _Undeclared):
+            given = self._converted(given, Declared.top(self.schema), ())
+        defaults = {name: deepcopy(value) for name, value in self._defaults.items() if name not in given}
+        return arguments | given | defaults
+
+    def comparable(self, arguments: Json) -> Json:
+        """Checked arguments as rules compare them. JSON has to hold a `Decimal` as text, and here it is a number."""
+        return arguments
+
+    def is_left_out_by_null(self, name: str) -> bool:
+        """Whether null for this argument means the same as leaving it out."""
+        if name in self._defaults:
+            return self._defaults[name] is None
+        return name not in self.schema.get("required", ())
+
+    def source(self) -> object:
+        """What decides what a call does, such as a command line, as JSON data. It is only ever stored hashed."""
+        return None
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """The values of the `${VAR}`s that its calls use, by name. They are secrets."""
+        return {}
+
+    @property
+    def external(self) -> bool:
+        return type(self).run is Tool.run
+
+    @property
+    def interruptible(self) -> bool:
+        """Whether cancelling `run` ends the call."""
+        return True
+
+    @property
+    def default_approval(self) -> Approval:
+        return self.approval or ("auto" if self.effect == "read" or self.external else "ask")
+
+    @cached_property
+    def definition(self) -> str:
+        """Changes whenever an approval given earlier should no longer count."""
+        return digest([self.name, self.schema, self.effect, self.source()])
+
+    @cached_property
+    def spec(self) -> Json:
+        """The tool as Claude is told of it, under a name that Claude accepts."""
+        name = re.sub(r"[^a-zA-Z0-9_-]", "_", self.name.replace(".", "__"))
+        # A name that cannot be read back gets a digest, as does one that looks as if it had one. So none collide.
+        if not 0 < len(name) <= 64 or name.replace("__", ".") != self.name or re.search(r"_[0-9a-f]{16}$", name):
+            name = f"{name[:47]}_{digest(self.name)}"
+        schema = {k: v for k, v in self.schema.items() if k not in ("oneOf", "anyOf", "allOf")}
+        return {"name": name, "description": self.description, "input_schema": schema | {"type": "object"}}
+
+    def _validated(self, arguments: Json) -> Json:
+        """The arguments that are not defaults, once they have passed the schema."""
+        given = self._without_defaults(arguments)
+        try:
+            error = next(self._validator.iter_errors(given), None)
+        except Exception as broken:  # jsonschema fails in many ways on a bad schema, and the schema may be a stranger's
+            raise self._broken_schema(broken) from None
+        if error:
+            raise invalid(error.absolute_path, error.message)
+        return given
+
+    def _converted(self, value: Any, place: Declared, path: Path) -> Any:
+        """A valid value with 5 for each 5.0 that is declared an integer. A key that nothing declares is refused."""
+        if not place.schemas or not isinstance(value, float | list | dict):
+            return value
+        place = place.narrowed(lambda schema: self._fits(value, schema))
+        if isinstance(value, float):
+            return int(value) if value.is_integer() and place.wants_integer() else value
+        if isinstance(value, list):
+            return [self._converted(item, place.child(at), (*path, at)) for at, item in enumerate(value)]
+        for key in value:
+            if not place.takes(key):
+                raise invalid((*path, key), IGNORED_KEY)
+        return {key: self._converted(item, place.child(key), (*path, key)) for key, item in value.items()}
+
+    def _fits(self, value: Any, schema: Any) -> bool:
+        try:
+            return self._validator.evolve(schema=schema).is_valid(value)
+        except Exception as broken:
+            raise self._broken_schema(broken) from None
+
+    def _broken_schema(self, error: Exception) -> ToolError:
+        return ToolError(f"The schema of {self.name} is broken: {brief(describe(error))}")
+
+    def _without_defaults(self, arguments: Json) -> Json:
+        """The arguments to validate. A default is taken on trust: many, such as null, break their own schema."""
+        require_json(arguments)
+        defaults = self._defaults
+        return {
+            name: value
+            for name, value in arguments.items()
+            if not (name in defaults and type(value) is type(defaults[name]) and value == defaults[name])
+        }
+
+    @cached_property
+    def _defaults(self) -> Json:
+        properties = self.schema.get("properties")
+        if not isinstance(properties, dict):
+            return {}
+        return {
+            name: part["default"] for name, part in properties.items() if isinstance(part, dict) and "default" in part
+        }
+
+    @cached_property
+    def _validator(self) -> "Validator":
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        schema = self.schema | {
+            "required": [name for name in self.schema.get("required", ()) if name not in self._defaults]
+        }
+        # An empty registry, so that a `$ref` in someone else's schema is never fetched.
+        return validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """Tools that may come and go, such as an MCP server's."""
+
+    def tools(self) -> Sequence[Tool]:
+        """The tools as of now. It is called often: return the same object for as long as nothing changes."""
+
+
+@dataclass(frozen=True)
+class ServerTool:
+    """A tool that runs at Anthropic, so its calls cannot be held for approval."""
+
+    name: str
+    type: str
+
+
+SERVER_TOOLS = {
+    "web_search": ServerTool("web_search", "web_search_20260318"),
+    "web_fetch": ServerTool("web_fetch", "web_fetch_20260318"),
+    "code_execution": ServerTool("code_execution", "code_execution_20260521"),
+}
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def brief(text: str) -> str:
+    """Both ends of a message that may quote a huge value."""
+    return text if len(text) <= 300 else f"{text[:140]} … {text[-140:]}"
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one phrase. Of a group, the first stands for all."""
+    if isinstance(error, BaseExceptionGroup):
+        return describe(error.exceptions[0])
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def invalid(path: Iterable[str | int], problem: str) -> InvalidArgumentsError:
+    path = tuple(path)
+    where = f"{dotted(path)}: " if path else ""
+    return InvalidArgumentsError(brief(f"Invalid arguments: {where}{problem}"), path)
+
+
+def require_json(arguments: object) -> None:
+    """Refuse arguments that could not be stored or sent as a JSON object."""
+    if not isinstance(arguments, dict):
+        raise invalid((), "they must be a JSON object")
+    try:
+        _STRICT_JSON.encode(arguments).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise invalid((), f"they are not valid JSON: {error}") from None
