@@ -1,4 +1,4 @@
-"""`touchline serve`: start, answer health checks, and drain."""
+"""`touchline serve`: builds every part of the server, starts it, and drains it. Nothing else wires them together."""
 
 import asyncio
 import gc
@@ -8,30 +8,45 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import aiohttp
-import prometheus_client
 import uvloop
-from aiohttp import web
-from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
-from slack_bolt.async_app import AsyncApp
 
 from bot import observe
 from bot.config.load import load_config
-from bot.config.names import resolve_names
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_settings
-from bot.errors import SetupError
-from bot.intake import schedules
-from bot.intake.catch_up import Missed
-from bot.intake.listeners import Intake
+from bot.context.people import People
+from bot.intake.bolt import bolt_app
+from bot.intake.catch_up import CatchUp
+from bot.intake.events import EventListener
+from bot.intake.home import AppHome
+from bot.intake.interactions import InteractionListener
+from bot.intake.schedules import Scheduler
 from bot.intake.sockets import Sockets
+from bot.intake.submitter import Submitter
+from bot.intake.web import listening, web_app
 from bot.runtime import timers
-from bot.runtime.pool import Workers
+from bot.runtime.attempts import LocalAttempts
+from bot.runtime.crashes import CrashGuard
+from bot.runtime.factory import WorkerFactory
+from bot.runtime.pool import WorkerPool
 from bot.runtime.registry import Registry, Wrap
-from bot.services import Services
+from bot.runtime.supervisor import Supervisor
+from bot.runtime.tasks import BackgroundTasks
 from bot.slack.client import Slack
+from bot.slack.names import resolve_names
 from bot.slack.tokens import check_tokens
-from bot.storage import database
+from bot.storage.cache import StateCache
+from bot.storage.catalog import Catalog
+from bot.storage.database import OUTAGE, Database, connect
 from bot.storage.embedded import redis_url
+from bot.storage.items import NoteStore
+from bot.storage.queue import RunQueue
+from bot.storage.quota import Quota
+from bot.storage.replicas import Replica
+from bot.storage.schedules import ScheduleStore
+from bot.storage.sockets import SocketRecords
+from bot.storage.spend import SpendLedger
+from bot.storage.threads import ThreadStore
 from bot.tools.builtins import builtins
 from pipelines.models import claude
 from pipelines.models.prices import known_price
@@ -64,123 +79,131 @@ async def stop_signal() -> None:
 @asynccontextmanager
 async def serving(
     config: Config, folder: Path, settings: Settings, wrap: Wrap = lambda tool: tool
-) -> AsyncIterator[Services]:
-    """The server runs while this is entered. Leaving drains it."""
+) -> AsyncIterator[None]:
+    """The server runs while this is entered. Leaving drains it. `wrap` may replace any of the config's tools."""
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        session = await enter(
-            aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
-        )
+        connector = aiohttp.TCPConnector(limit=0)
+        session = await enter(aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()))
         slack = Slack(session, settings.slack_bot_token, settings.slack_api_url)
         await check_tokens(slack, settings.slack_app_token)
         config = await resolve_names(config, slack)
         client = await enter(claude.connect(settings.anthropic_api_key, settings.anthropic_base_url or None))
-        redis = await enter(database.connect(await enter(redis_url(settings, create=True))))
-        await redis.require_durability(allow_volatile=settings.allow_volatile_redis)
+        database = await enter(connect(await enter(redis_url(settings, create=True))))
+        await database.require_durability(allow_volatile=settings.allow_volatile_redis)
 
-        services = Services(config, redis, slack)
-        services.registry = await enter(
-            Registry(
-                config,
-                folder,
-                model=lambda agent: claude.Claude(agent.model, agent.effort, agent.price, client),
-                builtins=builtins(services),
-                credentials=settings.credentials(),
-                wrap=wrap,
-            )
+        people = People(slack)
+        registry = Registry(
+            config,
+            folder,
+            model=lambda agent: claude.Claude(agent.model, agent.effort, agent.price, client),
+            builtins=builtins(config.timezone, slack, people, NoteStore(database), ScheduleStore(database)),
+            credentials=settings.credentials(),
+            wrap=wrap,
         )
+        await enter(registry)
         for agent in config.agents.values():
             known_price(agent.model)  # loads the price list now, and not during someone's first question
-        await services.ledger.flush()
-        workers = Workers(services)
-        timers.register(services, workers)
-        await schedules.start(services, workers)
-        intake = Intake(services, workers)
-        bolt = intake.bolt(settings.slack_signing_secret)
-        sockets = Sockets(bolt, settings.slack_app_token) if settings.slack_app_token else None
-        if sockets:
-            services.replica.misses_events = sockets.may_have_missed
-        await services.replica.beat()
-        await enter(_listening(_web_app(services, workers, bolt, sockets), settings))
 
-        services.spawn(services.replica.keep_listening())
-        services.spawn(services.replica.keep_beating())
-        services.spawn(services.ledger.keep())
-        services.spawn(redis.follow())
-        sources = [
-            services.spawn(timers.keep_time(services)),
-            services.spawn(services.queue.dispatch(workers.start_queued)),
-        ]
-        if sockets:
-            sources += map(services.spawn, (sockets.keep(), Missed(services, sockets, intake.on_event).keep()))
+        await enter(_running(config, settings, slack, people, database, registry))
         gc.freeze()  # what start-up made lives for good, and need not be scanned again
         gc.set_threshold(10_000, 2, 2)  # fewer young collections, and full ones as often, since states hold cycles
-        observe.logger.info(
-            "ready", mode="socket" if sockets else "http", port=settings.port, replica=services.replica.id
-        )
-        try:
-            yield services
-        finally:
-            await _drain(services, workers, sources)
-
-
-async def _drain(services: Services, workers: Workers, sources: list[asyncio.Task[None]]) -> None:
-    observe.logger.info("draining")
-    for task in sources:
-        task.cancel()
-    await workers.drain()
-    with suppress(*database.OUTAGE):
-        await services.ledger.flush()
-    for task in services.background:
-        task.cancel()
-    if services.background:
-        await asyncio.wait(services.background, timeout=2)
-    await services.replica.leave()
-
-
-def _web_app(services: Services, workers: Workers, bolt: AsyncApp, sockets: Sockets | None) -> web.Application:
-    async def events(request: web.Request) -> web.Response:
-        try:
-            asked = await to_bolt_request(request)
-        except (ValueError, AttributeError, TypeError):  # Bolt parses a body before it checks the signature
-            return web.Response(status=400)
-        return await to_aiohttp_response(await bolt.async_dispatch(asked))
-
-    async def healthy(_: web.Request) -> web.Response:
-        return web.Response(text="ok")
-
-    async def ready(_: web.Request) -> web.Response:
-        fault = "draining" if workers.draining else "no socket is live" if sockets and not sockets.live else ""
-        try:
-            # A write, because a server that is full or has become a replica still answers PING.
-            await services.database.call("SET", f"{database.SHARED}:ready", 1, "PX", 100, patience=1)
-        except database.OUTAGE:
-            fault = "Redis does not take writes"
-        return web.Response(text=fault or "ok", status=503 if fault else 200)
-
-    async def metrics(_: web.Request) -> web.Response:
-        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_LATEST}
-        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
-
-    app = web.Application(client_max_size=4 << 20)
-    app.add_routes([web.get("/healthz", healthy), web.get("/readyz", ready), web.get("/metrics", metrics)])
-    if not sockets:
-        app.router.add_post("/slack/events", events)
-    return app
+        yield
 
 
 @asynccontextmanager
-async def _listening(app: web.Application, settings: Settings) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
+async def _running(
+    config: Config, settings: Settings, slack: Slack, people: People, database: Database, registry: Registry
+) -> AsyncIterator[None]:
+    tasks = BackgroundTasks()
+
+    # Storage
+    store = ThreadStore(database)
+    catalog = Catalog(database)
+    cache = StateCache()
+    notes = NoteStore(database)
+    schedules = ScheduleStore(database)
+    quota = Quota(database)
+    ledger = SpendLedger(database, config)
+    queue = RunQueue(database, config.limits.live_runs)
+    attempts = LocalAttempts()
+    replica = Replica(database, attempts.is_running)
+
+    # Runtime
+    factory = WorkerFactory(
+        config=config,
+        registry=registry,
+        slack=slack,
+        people=people,
+        catalog=catalog,
+        notes=notes,
+        quota=quota,
+        ledger=ledger,
+        queue=queue,
+        replica=replica,
+        tasks=tasks,
+    )
+    crash_guard = CrashGuard(slack, catalog, tasks)
+    supervisor = Supervisor(
+        store=store, cache=cache, slack=slack, crash_guard=crash_guard, factory=factory, attempts=attempts
+    )
+    pool = WorkerPool(store, catalog, queue, replica, supervisor)
+
+    # Intake
+    submitter = Submitter(pool, store, slack, tasks, config.limits.asks_per_minute)
+    home = AppHome(config=config, slack=slack, people=people, catalog=catalog, notes=notes, schedules=schedules)
+    events = EventListener(
+        config=config,
+        slack=slack,
+        database=database,
+        store=store,
+        catalog=catalog,
+        replica=replica,
+        submitter=submitter,
+        home=home,
+        tasks=tasks,
+    )
+    interactions = InteractionListener(
+        slack=slack, store=store, cache=cache, tool=registry.tool, submitter=submitter, home=home, tasks=tasks
+    )
+    bolt = bolt_app(slack, settings.slack_signing_secret, events, interactions)
+    sockets = Sockets(bolt, settings.slack_app_token) if settings.slack_app_token else None
+    scheduler = Scheduler(config=config, slack=slack, schedules=schedules, pool=pool, tasks=tasks)
+
+    # Start
+    await ledger.flush()  # this reads what has been spent today
+    timers.register(database.docket, pool, store, catalog, config.retention)
+    await scheduler.start(database.docket)
+    await replica.beat()
+    async with listening(web_app(database, pool, bolt, sockets), settings):
+        tasks.spawn(replica.keep_listening(pool.fetch_inputs))
+        tasks.spawn(replica.keep_beating(sockets.may_have_missed if sockets else lambda: False))
+        tasks.spawn(ledger.keep_storing())
+        tasks.spawn(database.follow())
+        sources_of_work = BackgroundTasks()
+        sources_of_work.spawn(timers.keep_running(database.docket, replica.id))
+        sources_of_work.spawn(queue.dispatch(pool.start_queued))
+        if sockets:
+            catch_up = CatchUp(
+                config=config,
+                slack=slack,
+                quota=quota,
+                catalog=catalog,
+                records=SocketRecords(database, replica.id),
+                sockets=sockets,
+                tasks=tasks,
+                on_event=events.on_event,
+            )
+            sources_of_work.spawn(sockets.keep_open())
+            sources_of_work.spawn(catch_up.keep_running())
+        observe.logger.info("ready", mode="socket" if sockets else "http", port=settings.port, replica=replica.id)
         try:
-            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
-        except OSError as error:
-            place = f"{settings.host}:{settings.port}"
-            raise SetupError(
-                f"Cannot listen on {place} ({error.strerror}): set TOUCHLINE_PORT or TOUCHLINE_HOST."
-            ) from None
-        yield
-    finally:
-        await runner.cleanup()
+            yield
+        finally:
+            observe.logger.info("draining")
+            attempts.is_shutting_down = True
+            await asyncio.gather(pool.drain(), sources_of_work.cancel())
+            with suppress(*OUTAGE):
+                await ledger.flush()
+            await asyncio.gather(tasks.cancel(), pool.tasks.cancel())
+            await replica.leave()

@@ -49,6 +49,8 @@ class Toolbox:
 
 
 class Agent(Participant):
+    """A model with instructions and tools."""
+
     kind = "agent"
 
     def __init__(

@@ -1,4 +1,8 @@
-"""Everything that can happen in a conversation. All but `TextDeltaEvent` is logged."""
+"""Everything that can happen in a conversation. Every event but `TextDeltaEvent` is logged.
+
+An event is stored under its `stored_as` name, so its class can be renamed. A field that has its default is left out of
+the record, so a default can never change. `tests/test_stored_events.py` holds both to that.
+"""
 
 from typing import Any, ClassVar, Literal
 
@@ -24,12 +28,16 @@ class Msg(BaseModel):
 
 
 class ToolCall(BaseModel):
+    """A call to a tool, with its arguments as `input`."""
+
     id: str
     name: str
     input: Json
 
 
 class Usage(BaseModel):
+    """The tokens and dollars of one model call."""
+
     model: str = ""
     input: int = 0  # cached tokens included
     output: int = 0
@@ -37,22 +45,28 @@ class Usage(BaseModel):
 
 
 class Event(BaseModel):
+    """One thing that happened, in the reply that `reply_id` names, if any."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
-    types: ClassVar[dict[str, type["Event"]]] = {}  # class names are part of the stored format
+    stored_as: ClassVar[str]
+    by_stored_name: ClassVar[dict[str, type["Event"]]] = {}
 
     reply_id: str = ""
     at: float = 0  # seconds since the epoch, set when it is logged
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, *, stored_as: str, **options: Any) -> None:
         super().__init_subclass__(**options)
-        Event.types[cls.__name__] = cls
+        cls.stored_as = stored_as
+        Event.by_stored_name[stored_as] = cls
 
 
 # What participants do
 
 
-class ReplyStartEvent(Event):
+class ReplyStartEvent(Event, stored_as="ReplyStartEvent"):
+    """A participant begins its turn. A reply without a parent begins a run."""
+
     path: str
     kind: Kind = "agent"
     role: Role = "member"
@@ -61,11 +75,15 @@ class ReplyStartEvent(Event):
     resets: bool = False  # whether its members forget when it ends
 
 
-class TextDeltaEvent(Event):
+class TextDeltaEvent(Event, stored_as="TextDeltaEvent"):
+    """A piece of text, as the model writes it."""
+
     delta: str
 
 
-class ModelReplyEvent(Event):
+class ModelReplyEvent(Event, stored_as="ModelReplyEvent"):
+    """A model call gave a whole reply, with text, tool calls or both."""
+
     content: list[Json]
     paused: bool = False  # Claude's server tools need another request to finish
     heard: int = 0  # how many of the conversation's messages the agent now knows
@@ -74,7 +92,7 @@ class ModelReplyEvent(Event):
     files: list[File] = []
 
 
-class RetryEvent(Event):
+class RetryEvent(Event, stored_as="RetryEvent"):
     """A model call was discarded, along with the text that it streamed."""
 
     reason: str
@@ -82,7 +100,7 @@ class RetryEvent(Event):
     down: bool = False  # the model cannot be reached, and is being waited for
 
 
-class AbandonedEvent(Event):
+class AbandonedEvent(Event, stored_as="AbandonedEvent"):
     """A model call was dropped before it ended, as by a stop. It is still billed, so `usage` is an estimate."""
 
     agent: str
@@ -90,7 +108,7 @@ class AbandonedEvent(Event):
     usage: Usage
 
 
-class SummaryEvent(Event):
+class SummaryEvent(Event, stored_as="SummaryEvent"):
     """An agent's history no longer fitted, and this stands in for it."""
 
     text: str
@@ -98,23 +116,29 @@ class SummaryEvent(Event):
     usage: Usage = Usage()
 
 
-class CheckEvent(Event):
+class CheckEvent(Event, stored_as="CheckEvent"):
+    """A goalkeeper calls its `check` tool."""
+
     tool_call: ToolCall
 
 
-class ToolStartEvent(Event):
+class ToolStartEvent(Event, stored_as="ToolStartEvent"):
+    """A tool is about to run. A write begins only once this is stored."""
+
     tool_call: ToolCall
     effect: Effect = "write"
     process: str = ""  # which process began a write, so that another can ask whether it is still running
 
 
-class StartUndoneEvent(Event):
+class StartUndoneEvent(Event, stored_as="StartUndoneEvent"):
     """The call's start was stored, but the call did not begin, because it has to be checked again first."""
 
     call_id: str
 
 
-class ToolResultEvent(Event):
+class ToolResultEvent(Event, stored_as="ToolResultEvent"):
+    """A call has ended, whether or not it ever ran."""
+
     call_id: str
     content: str
     status: Status = "ok"
@@ -122,7 +146,7 @@ class ToolResultEvent(Event):
     files: list[File] = []
 
 
-class LateResultEvent(Event):
+class LateResultEvent(Event, stored_as="LateResultEvent"):
     """A write ended after it had been given up on."""
 
     call_id: str
@@ -134,12 +158,16 @@ class LateResultEvent(Event):
     files: list[File] = []
 
 
-class VerdictEvent(Event):
+class VerdictEvent(Event, stored_as="VerdictEvent"):
+    """A goalkeeper has judged one round."""
+
     round: int
     verdict: Verdict
 
 
-class ReplyEndEvent(Event):
+class ReplyEndEvent(Event, stored_as="ReplyEndEvent"):
+    """A participant ends its turn."""
+
     ending: Ending = "completed"
     reason: str = ""
     declined: bool = False  # the model would not read what it was last told, so that is never sent again
@@ -149,30 +177,40 @@ class ReplyEndEvent(Event):
 # What they wait for
 
 
-class RequireUserConfirmEvent(Event):
+class RequireUserConfirmEvent(Event, stored_as="RequireUserConfirmEvent"):
+    """These calls wait for approval. `definition` is that of their tool, which the approval covers."""
+
     tool_calls: list[ToolCall]
     definition: str = ""
 
 
-class RequireExternalExecutionEvent(Event):
+class RequireExternalExecutionEvent(Event, stored_as="RequireExternalExecutionEvent"):
+    """These calls wait for the caller to supply their results."""
+
     tool_calls: list[ToolCall]
 
 
-class RequireOutcomeEvent(Event):
+class RequireOutcomeEvent(Event, stored_as="RequireOutcomeEvent"):
+    """A write may or may not have taken effect, and waits for someone to say which."""
+
     tool_call: ToolCall
     reason: str
     still_running: bool = False
     definition: str = ""  # of the tool, which a decision to run the call again approves
 
 
-class RequireContinueEvent(Event):
+class RequireContinueEvent(Event, stored_as="RequireContinueEvent"):
+    """The run has reached a limit, and waits for leave to go on."""
+
     reason: str
 
 
 # What they are told
 
 
-class MessageEvent(Event):
+class MessageEvent(Event, stored_as="MessageEvent"):
+    """A message enters the conversation."""
+
     msg: Msg
 
 
@@ -185,30 +223,40 @@ class ConfirmResult(BaseModel):
     refusal: Refusal = "denied"
 
 
-class UserConfirmResultEvent(Event):
+class UserConfirmResultEvent(Event, stored_as="UserConfirmResultEvent"):
+    """Answers a `RequireUserConfirmEvent`."""
+
     confirm_results: list[ConfirmResult]
 
 
 class ExternalResult(BaseModel):
+    """The result of one call that the caller carried out."""
+
     call_id: str
     content: str
     status: Status = "ok"
 
 
-class ExternalExecutionResultEvent(Event):
+class ExternalExecutionResultEvent(Event, stored_as="ExternalExecutionResultEvent"):
+    """Answers a `RequireExternalExecutionEvent`."""
+
     execution_results: list[ExternalResult]
 
 
-class OutcomeEvent(Event):
+class OutcomeEvent(Event, stored_as="OutcomeEvent"):
+    """Answers a `RequireOutcomeEvent`."""
+
     call_id: str
     outcome: Literal["happened", "again", "skip"]
 
 
-class ContinueEvent(Event):
+class ContinueEvent(Event, stored_as="ContinueEvent"):
     """Grants a run that reached its limit the same allowance again."""
 
 
-class UserInterruptEvent(Event):
+class UserInterruptEvent(Event, stored_as="UserInterruptEvent"):
+    """Stops the live run."""
+
     by: str = ""
     reason: str = ""  # where no person did it, such as "at its limit"
     after_writes: bool = False  # writes that have begun finish first

@@ -22,6 +22,8 @@ _VERDICT = re.compile(r"verdict: (pass|impossible)\b")
 
 
 class Goalkeeper(Participant):
+    """A worker, and a validator that must pass its work."""
+
     kind = "goalkeeper"
 
     def __init__(
@@ -39,7 +41,9 @@ class Goalkeeper(Participant):
             raise TypeError("A goalkeeper needs both a worker and a validator: agents, teams or goalkeepers.")
         if max_iterations < 1:
             raise ValueError(f"max_iterations must be at least 1, not {max_iterations}.")
-        self.worker, self.max_iterations, self.stop_on_impossible = worker, max_iterations, stop_on_impossible
+        self.worker = worker
+        self.max_iterations = max_iterations
+        self.stop_on_impossible = stop_on_impossible
         self.validator = validator.briefed(f"{JUDGE}\n{IMPOSSIBLE}" if stop_on_impossible else JUDGE)
         self.check = None if check is None else _check_toolbox(check)
 
@@ -50,7 +54,7 @@ class Goalkeeper(Participant):
 
     def plan(self, reply: Reply, driver: Driver) -> Plan:
         scope = f"{reply.path}/"
-        bench = f"{scope}validator:" if self.validator.name == self.worker.name else scope
+        validator_scope = f"{scope}validator:" if self.validator.name == self.worker.name else scope
         last = reply.rounds[-1] if reply.rounds else None
         if last is None or (last.verdict == "fail" and len(reply.rounds) < self.max_iterations):
             yield driver.opening(self.worker, "worker", reply, scope)
@@ -62,15 +66,16 @@ class Goalkeeper(Participant):
         elif not last.worker.ending:
             yield from driver.plan(self.worker, last.worker, scope)
         elif not last.validator:
-            yield driver.opening(self.validator, "validator", reply, bench)
+            yield driver.opening(self.validator, "validator", reply, validator_scope)
         elif not last.validator.ending:
-            yield from driver.plan(self.validator, last.validator, bench)
+            yield from driver.plan(self.validator, last.validator, validator_scope)
         else:
             yield from self._judge(reply, last, last.validator, driver)
 
     def _judge(self, reply: Reply, last: Round, validator: Reply, driver: Driver) -> Plan:
         said = _VERDICT.match(validator.last_words) if validator.succeeded else None
-        passed, tools = bool(said and said[1] == "pass"), self.check.current() if self.check else {}
+        passed = bool(said and said[1] == "pass")
+        tools = self.check.current() if self.check else {}
         if reply.batch:
             yield from plan_calls(reply, {name: t for name, t in tools.items() if t.effect == "read"}, driver)
         elif passed and self.check and not last.check:

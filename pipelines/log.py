@@ -19,12 +19,13 @@ class UnknownFormatError(Exception):
 
 def encode(events: Iterable[Event], record_id: str = "") -> bytes:
     """One record. Its id comes first, so that a store can tell records apart without parsing them."""
-    pairs = (
-        b'["%b",%b]'
-        % (type(event).__name__.encode(), event.__pydantic_serializer__.to_json(event, exclude_defaults=True))
-        for event in events
-    )
-    return b'{"id":%b,"format":%d,"events":[%b]}' % (to_json(record_id), FORMAT, b",".join(pairs))
+    pairs = b",".join(map(_name_and_fields, events))
+    return b'{"id":%b,"format":%d,"events":[%b]}' % (to_json(record_id), FORMAT, pairs)
+
+
+def _name_and_fields(event: Event) -> bytes:
+    fields = event.__pydantic_serializer__.to_json(event, exclude_defaults=True)
+    return b'["%b",%b]' % (event.stored_as.encode(), fields)
 
 
 def decode(record: bytes) -> list[Event]:
@@ -32,15 +33,20 @@ def decode(record: bytes) -> list[Event]:
     if data["format"] not in READABLE_FORMATS:
         raise UnknownFormatError(f"a record has format {data['format']}, and this release reads up to {FORMAT}")
     try:
-        return [Event.types[name].model_validate(fields) for name, fields in data["events"]]
+        return [Event.by_stored_name[name].model_validate(fields) for name, fields in data["events"]]
     except (KeyError, ValidationError) as error:
         raise UnknownFormatError("a record holds an event that this release does not know") from error
 
 
 def record_id(record: bytes) -> str:
-    return record[7 : record.index(b'"', 7)].decode()
+    start = len(b'{"id":"')
+    return record[start : record.index(b'"', start)].decode()
 
 
 def too_deep(value: object, depth: int = 0) -> bool:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return depth > MAX_DEPTH or any(too_deep(item, depth + 1) for item in items)
+    """Whether a value is nested too deeply to be stored."""
+    if depth > MAX_DEPTH:
+        return True
+    if isinstance(value, dict):
+        value = list(value.values())
+    return isinstance(value, list) and any(too_deep(item, depth + 1) for item in value)

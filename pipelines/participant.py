@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Seque
 from contextlib import aclosing
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from pipelines import events as e
 from pipelines.engine.driver import Driver, InputError, Plan
@@ -24,6 +24,8 @@ Approve = Callable[[e.ToolCall], bool | Awaitable[bool]]
 
 @dataclass(frozen=True)
 class Result:
+    """What came of one call to `reply`."""
+
     text: str
     ending: e.Ending | None  # None while the run is parked
     cost: float
@@ -31,13 +33,16 @@ class Result:
 
 
 class Participant(ABC):
+    """An agent, a team or a goalkeeper. Any of them can run alone, or inside another."""
+
     kind: e.Kind
     resets = False
 
     def __init__(self, name: str) -> None:
         if not name.strip() or "/" in name:
             raise ValueError(f"{name!r} cannot be a name: it must not be blank or hold a '/'.")
-        self.name = self.path = name
+        self.name = name
+        self.path = name
         self._session: _Session | None = None
 
     @abstractmethod
@@ -75,7 +80,11 @@ class Participant(ABC):
 
     def send(self, inputs: Inputs) -> None:
         """Feed a live stream. The input takes effect at once."""
-        items: Any = [] if inputs is None else inputs if isinstance(inputs, list | tuple) else [inputs]
+        items: Sequence[object] = []
+        if isinstance(inputs, list | tuple):
+            items = inputs
+        elif inputs is not None:
+            items = [inputs]
         self._own_session().driver.send(*map(_input, items))
 
     async def reply_stream(self, inputs: Inputs = None) -> AsyncGenerator[e.Event, None]:
@@ -87,8 +96,10 @@ class Participant(ABC):
                 f"{self.name} is replying. Steer it with send(), or use restored() for another conversation."
             )
         self.send(inputs)
-        session.reader = reader = object()
-        driver.halted, driver.failure = False, None
+        reader = object()  # it tells this stream from a later one, which takes over
+        session.reader = reader
+        driver.halted = False
+        driver.failure = None
         try:
             driver.advance()
             while session.reader is reader:
@@ -139,6 +150,8 @@ class Participant(ABC):
 
 
 class _Session(Host):
+    """The host of a participant that runs alone. It keeps the log in memory, and queues events for the reader."""
+
     def __init__(self, entry: Participant, log: Iterable[e.Event]) -> None:
         self.log = list(log)
         self.unread: deque[e.Event] = deque()
@@ -153,7 +166,8 @@ class _Session(Host):
             self.driver.state.apply(event)
 
     async def listen(self) -> None:
-        self.news, self.listening = asyncio.Event(), True  # a new one, since each stream may be on another loop
+        self.news = asyncio.Event()  # a new one, since each stream may be on another loop
+        self.listening = True
         try:
             await self.news.wait()
         finally:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pipelines.agent import Agent
 from pipelines.engine.calls import failed
 from pipelines.engine.driver import Driver, Plan
-from pipelines.engine.records import Call, Reply
+from pipelines.engine.records import ASSIGN, Call, Reply
 from pipelines.participant import Participant
 from pipelines.tools.base import Tool
-
-ASSIGN = "TeamAssign"
 
 
 @dataclass(frozen=True)
 class TeamMember:
+    """A participant, and what its leader is told about it."""
+
     agent: Participant
     description: str = ""
 
@@ -25,6 +25,8 @@ class _Assign(Tool):
 
 
 class TeamPipeline(Participant):
+    """A leader, and the members to whom it can assign work."""
+
     kind = "team"
 
     def __init__(
@@ -43,7 +45,8 @@ class TeamPipeline(Participant):
                 raise ValueError(f"Two participants of the team {self.name!r} are named {member.agent.name!r}.")
             self.members[member.agent.name] = member.agent
         self.leader = leader.briefed("", _assign_tool(members))
-        self.path, self.resets = f"{self.name}/{leader.name}", reset_members
+        self.path = f"{self.name}/{leader.name}"
+        self.resets = reset_members
 
     def briefed(self, instructions: str) -> "TeamPipeline":
         twin = copy(self)
@@ -51,7 +54,8 @@ class TeamPipeline(Participant):
         return twin
 
     def plan(self, reply: Reply, driver: Driver) -> Plan:
-        scope, busy = reply.path.removesuffix(reply.name), set()
+        scope = reply.path.removesuffix(reply.name)
+        busy = set()
         for call in list(reply.batch.values()):
             if call.asked_for != ASSIGN or call.stage == "done":
                 continue

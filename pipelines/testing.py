@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
+from pipelines.engine.records import ASSIGN
 from pipelines.models.protocol import ModelError, Request, Response
-from pipelines.team import ASSIGN
 from pipelines.tools.base import Json
 
 Turn = str | Json | list[Json] | Response | ModelError

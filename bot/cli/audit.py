@@ -20,7 +20,8 @@ from bot.storage.threads import ThreadStore
 from bot.thread import events as t
 from bot.thread.entries import Card
 from bot.thread.inputs import ThreadId
-from bot.thread.state import ThreadState, requester
+from bot.thread.runs import requester
+from bot.thread.state import ThreadState
 from pipelines import events as e
 from pipelines.engine.records import Call, Run, signature
 from pipelines.tools.base import Json
@@ -136,7 +137,7 @@ def trails(events: Iterable[e.Event]) -> list[Trail]:
         match event:
             case e.ToolStartEvent():
                 found[event.reply_id, event.tool_call.id].at = event.at
-            case t.Settled() if about := (card := state.run_cards[event.card]).call:
+            case t.CardSettled() if about := (card := state.cards.of_run[event.card]).call:
                 found[about.reply.id, about.id].cards.append(card)
             case e.LateResultEvent() if (trail := found[event.reply_id, event.call_id]).call.starts == event.attempt:
                 trail.late = event.status

@@ -6,12 +6,14 @@ from typing import Any
 
 from bot.cli.credentials import check_app_token, check_bot_token, slack_client
 from bot.cli.findings import Finding, attempt, count_faults
-from bot.config.names import Listing, channels_named, people_named, resolve_names
+from bot.config.names import channels_named, people_named
 from bot.config.schema import ChannelTable, Config, is_group
 from bot.config.settings import Settings
 from bot.context.people import People
 from bot.errors import SetupError
-from bot.slack.client import RefusedError, Slack, SlackError
+from bot.slack.client import Slack
+from bot.slack.errors import RefusedError, SlackError
+from bot.slack.names import Listing, resolve_names
 
 _CHECK_TIMEOUT_SECONDS = 90  # long enough to wait out one of Slack's rate limits
 

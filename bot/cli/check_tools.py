@@ -7,15 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import cast
 
 from bot.cli.findings import Finding
 from bot.config.rule_checks import mcp_rule_faults
 from bot.config.schema import Config, McpTable, ToolTable, suggest
 from bot.errors import SetupError
 from bot.runtime.registry import Registry
-from bot.services import Services
-from bot.tools.builtins import builtins
+from bot.tools.builtins import described_builtins
 from pipelines import Claude, Tool
 from pipelines.tools.template import VARIABLE, expand
 
@@ -25,7 +23,7 @@ _EMPTY: Mapping[str, object] = {table: {} for table in ("agents", "teams", "goal
 class ToolCheck:
     def __init__(self, config: Config, folder: Path, *, offline: bool) -> None:
         self._config, self._folder, self._offline = config, folder, offline
-        self._builtins = builtins(cast(Services, None))  # they use the services only when they are called
+        self._builtins = described_builtins(config.timezone)
         self._sound = True
         self.tools = dict(self._builtins)  # those that could be built or listed
 

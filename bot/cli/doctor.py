@@ -16,10 +16,11 @@ from bot.config.load import load_config
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_environment, load_settings, parse_settings, variable
 from bot.errors import SetupError
-from bot.storage.database import OUTAGE, Database, connect, durability_wait, volatility
+from bot.storage.database import OUTAGE, Database, connect
+from bot.storage.durability import durability_wait, volatility
 from bot.storage.embedded import has_data, redis_url
+from bot.storage.pause import is_paused
 from bot.storage.redis_binary import find_server
-from bot.storage.spend import is_paused
 from pipelines.tools.base import describe
 
 _NO_DURABILITY_WAIT = (

@@ -13,16 +13,17 @@ from bot.cli.output import Row, line, moment, print_rows, warn
 from bot.cli.transcript import transcript, words_of
 from bot.errors import SetupError
 from bot.slack.lengths import clip
-from bot.storage.cache import catch_up
+from bot.storage.cache import fold_log
 from bot.storage.catalog import Catalog
 from bot.storage.database import Database
-from bot.storage.threads import LEASE, ThreadStore, entry_id, keys
+from bot.storage.threads import LEASE, ThreadStore
 from bot.thread.inputs import Stop, ThreadId
-from bot.thread.state import ThreadState, requester, requests
+from bot.thread.runs import requester, requests
+from bot.thread.state import ThreadState
 from pipelines.log import UnknownFormatError
 
 _COLUMNS = ("thread", "began", "state", "asked_by", "usd", "request")
-_PATIENCE = 3 * LEASE  # long enough for another replica to take over from one that has died
+_TIMEOUT = 3 * LEASE  # long enough for another replica to take over from one that has died
 _POLL = 0.05
 
 
@@ -33,10 +34,10 @@ async def list_threads(database: Database, zone: ZoneInfo, limit: int) -> None:
         row: dict[str, object] = dict.fromkeys(_COLUMNS) | {"thread": str(thread)}
         try:
             with reading(thread):
-                state = (await catch_up(store, thread)).state
+                state = (await fold_log(store, thread)).state
         except UnreadableError:
             return float(thread.ts), row | {"state": "unreadable"}
-        row["state"] = await _standing(store, thread, state)
+        row["state"] = await _status(store, thread, state)
         if not (run := state.run):
             return (float(thread.ts), row) if await store.knows(thread) else None
         request = clip(" ".join(words_of(run.requests[0]).split()), 60)
@@ -58,41 +59,41 @@ async def show(database: Database, zone: ZoneInfo, name: str) -> None:
     with reading(thread):
         for passage in transcript(await store.events(thread), state, zone):
             print(passage)
-    print(f"\n{thread}: {await _standing(store, thread, state)}")
+    print(f"\n{thread}: {await _status(store, thread, state)}")
 
 
 async def stop(database: Database, name: str) -> int:
     store, catalog, thread = ThreadStore(database), Catalog(database), await find(database, name)
-    queued = await _inbox(database, thread)  # a run's first moments are not in the log yet
+    queued = await store.inbox_ids(thread)  # a run's first moments are not in the log yet
     with reading(thread):
-        folded = await catch_up(store, thread)
+        folded = await fold_log(store, thread)
     run, latest = folded.state.live, folded.state.run
-    earlier_stop = folded.state.last_stop
+    earlier_stop = folded.state.heard.last_stop
     if not (run or queued) or await store.is_set_aside(thread):
-        print(f"Nothing is running in {thread} ({await _standing(store, thread, folded.state)}).")
+        print(f"Nothing is running in {thread} ({await _status(store, thread, folded.state)}).")
         return 0
     # A stop affects only a run begun before it, and this machine's clock may be behind Slack's.
     now = max(time.time(), float(requests(run)[0].ts) if run else 0)
     order = Stop(id=f"stop:{uuid.uuid4().hex}", ts=f"{now:.6f}", user="")
     await catalog.watch(thread)  # not due yet, or the watchdog could find nothing to do and look no more
-    receipt = await store.receive(thread, order, candidate="", ours="nobody", most=5000)
-    if receipt.status != "stored":
-        raise SetupError(f"{thread} takes no input now ({receipt.status}), so it was not stopped: try again.")
+    claim = await store.receive(thread, order, max_inputs=5000)
+    if claim.status != "stored":
+        raise SetupError(f"{thread} takes no input now ({claim.status}), so it was not stopped: try again.")
     await catalog.watch(thread, after=0)
 
-    deadline = time.monotonic() + (_PATIENCE if await database.docket.workers() else 0)
-    while order.id in await _inbox(database, thread):  # it leaves in the update that logs what it did
+    deadline = time.monotonic() + (_TIMEOUT if await database.docket.workers() else 0)
+    while order.id in await store.inbox_ids(thread):  # it leaves in the update that logs what it did
         if time.monotonic() > deadline:
             warn(f"{thread} has not stopped yet. The stop is stored, and takes effect when a running server reads it.")
             return 1
         await asyncio.sleep(_POLL)
-    state = (await catch_up(store, thread, folded)).state
+    state = (await fold_log(store, thread, folded)).state
     stopped = [each for each in (run, None if state.run is latest else state.run) if each and each.stop]
-    if not stopped and state.last_stop is not earlier_stop:
+    if not stopped and state.heard.last_stop is not earlier_stop:
         print(f"Stopped {thread} before its run began.")
         return 0
     if not stopped:
-        print(f"The stop found nothing to end in {thread} ({await _standing(store, thread, state)}).")
+        print(f"The stop found nothing to end in {thread} ({await _status(store, thread, state)}).")
         return 1 if state.live else 0
     print(f"Stopped {thread}.")
     for call in stopped[0].calls:
@@ -101,13 +102,9 @@ async def stop(database: Database, name: str) -> int:
     return 0
 
 
-async def _inbox(database: Database, thread: ThreadId) -> list[str]:
-    return [entry_id(entry) for entry in await database.call("LRANGE", keys(thread)[1], 0, -1)]
-
-
 async def forget(database: Database, name: str) -> None:
     store, catalog, thread = ThreadStore(database), Catalog(database), await find(database, name)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     while not await _forgotten(store, catalog, thread):  # a worker stays a moment after a run, to finish posting
         if time.monotonic() > deadline:
             raise SetupError(f"A server is still at work on {thread}, so it was not forgotten: try again shortly.")
@@ -118,7 +115,7 @@ async def forget(database: Database, name: str) -> None:
 async def _forgotten(store: ThreadStore, catalog: Catalog, thread: ThreadId) -> bool:
     try:
         with reading(thread):
-            state = (await catch_up(store, thread)).state
+            state = (await fold_log(store, thread)).state
     except UnreadableError as error:
         if isinstance(error.__cause__, UnknownFormatError):  # a newer replica may have a live run in it
             raise
@@ -144,11 +141,11 @@ async def find(database: Database, name: str) -> ThreadId:
     return found[0]
 
 
-async def _standing(store: ThreadStore, thread: ThreadId, state: ThreadState) -> str:
+async def _status(store: ThreadStore, thread: ThreadId, state: ThreadState) -> str:
     if await store.is_set_aside(thread):
         return "set aside"
     if await store.is_queued(thread):
         return "queued"
     if not state.run:
-        return "interrupted" if state.last_stop else "queued"
-    return state.run.root.ending or ("waiting" if state.cards else "running")
+        return "interrupted" if state.heard.last_stop else "queued"
+    return state.run.root.ending or ("waiting" if state.cards.open else "running")

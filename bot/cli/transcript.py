@@ -64,7 +64,7 @@ def _thread_steps(event: e.Event, state: ThreadState) -> Iterator[_Step]:
             yield _Step(f"{event.msg.name} {verb}", words_of(event.msg))
         case t.Voted():
             yield _Step(f"{event.user} votes for {_card_subject(state, event.card)}")
-        case t.Settled():
+        case t.CardSettled():
             by = f" by {', '.join(event.by)}" if event.by else ""
             yield _Step(f"{_card_subject(state, event.card)}: {event.decision}{by}", event.note)
         case e.UserInterruptEvent():
@@ -72,7 +72,7 @@ def _thread_steps(event: e.Event, state: ThreadState) -> Iterator[_Step]:
             yield _Step(f"the run is stopped {cause}")
         case e.LateResultEvent():
             yield _Step(f"{event.name} ends late: {event.status}", event.content)
-        case t.Noticed():
+        case t.NoticeAdded():
             yield _Step("the thread is told", event.text)
 
 
@@ -126,5 +126,5 @@ def _names(calls: Iterable[e.ToolCall]) -> str:
 
 def _card_subject(state: ThreadState, card: str) -> str:
     """The only card without a call is the one that offers `Continue`."""
-    call = state.run_cards[card].call
+    call = state.cards.of_run[card].call
     return call.name if call else "going past the limit"

@@ -1,128 +1,105 @@
-"""Makes messages fit for a model: with names and times, their files read, and what the thread said before them."""
+"""Makes a message fit for a model: with names and times, its files read, and what the thread said before it."""
 
-import asyncio
-import re
 import time
-from datetime import datetime
-from zoneinfo import ZoneInfo
 
-from bot.context import files
+from bot.context.attachments import Attachments
+from bot.context.files import UnreadableError
+from bot.context.naming import Names, local_time
 from bot.context.people import People
-from bot.slack.client import RefusedError, Slack, SlackError
+from bot.slack.client import Slack
+from bot.slack.errors import SlackError
 from bot.thread.events import SlackMsg
 from bot.thread.inputs import Message, ThreadId
-from bot.thread.parse import parse_file, parse_message, stop_reactors
-from bot.thread.policy import Said
+from bot.thread.parse import parse_message, stop_reactors
+from bot.thread.policy import ReadMessage
 from bot.thread.state import ThreadState
 from pipelines.engine import history
 from pipelines.tools.base import Json
 
-MAX_FILES = 10  # for one message and all that is fetched with it, newest first
-MAX_FILE_BYTES = 12_000_000  # likewise, once read: a request may hold 32 MB
-MAX_NAMES = 20  # looked up for one message
 FRESH_FOR = 3  # seconds; a stop reaction that is found this soon after a request is taken to be older than it
-_MENTION = re.compile(r"<@(\w+)>")
 
 
-class Reader:
-    """Reads one input."""
+class MessageReader:
+    """Reads one message, and the earlier ones that it needs. Make one for each input."""
 
     def __init__(self, slack: Slack, people: People, thread: ThreadId, timezone: str) -> None:
-        self._slack, self._people, self._thread, self._zone = slack, people, thread, ZoneInfo(timezone)
-        self._files, self._bytes = MAX_FILES, MAX_FILE_BYTES
-        self._names: dict[str, str] = {}  # so that a lookup that fails is not tried again for every message
-        self._reactors: list[str] | None = None  # who has a stop reaction on the thread's first message
-        self.unreadable: list[tuple[str, str]] = []  # name and reason
+        self._slack = slack
+        self._thread = thread
+        self._timezone = timezone
+        self._names = Names(people)
+        self._attachments = Attachments(slack)
+        self.unreadable: list[tuple[str, str]] = []  # what could not be read, and why
 
-    def time(self, ts: str) -> str:
-        return datetime.fromtimestamp(float(ts), self._zone).strftime("%a %Y-%m-%d %H:%M:%S %Z")
-
-    async def read(self, state: ThreadState, message: Message, *, asks: bool) -> Said:
+    async def read(self, state: ThreadState, message: Message, *, asks: bool) -> ReadMessage:
         """`asks` is whether the message may start or steer a run."""
         if not asks and not state.messages:  # it will not be logged, so nothing is fetched for it
-            return Said(message, SlackMsg(name="", content=""))
-        message = message.model_copy(update={"text": await self._named(message.text)})
-        msg = await self._msg(message)
+            return ReadMessage(message, SlackMsg(name="", content=""))
+        message = await self._with_names(message)
+        msg = await self._as_msg(message)
         if not asks or state.live:
-            return Said(message, msg)
-        unseen = await self._unseen(state, message.ts)
-        if unseen is None:
-            return Said(message, msg)
-        await asyncio.gather(*map(self._name, {other.user for other in unseen if other.user}))
-        earlier = []
-        for other in reversed(unseen):
-            other.text = await self._named(other.text)
-            earlier.append((await self._msg(other)).model_copy(update={"role": "context"}))
-        is_fresh = time.time() - float(message.ts) < FRESH_FOR
-        return Said(message, msg, earlier[::-1], self._reactors if is_fresh else None)
+            return ReadMessage(message, msg)
+        if message.ts == self._thread.ts:
+            return ReadMessage(message, msg, earlier=[])
+        replies = await self._fetch_thread(state)
+        if replies is None:
+            return ReadMessage(message, msg)
+        earlier = await self._as_context(self._unseen(state, replies, before=message.ts))
+        return ReadMessage(message, msg, earlier, self._old_reactions(message, replies))
 
-    async def _unseen(self, state: ThreadState, before: str) -> list[Message] | None:
-        if before == self._thread.ts:
-            return []
+    async def _fetch_thread(self, state: ThreadState) -> list[Json] | None:
+        caught_up = state.heard.caught_up
+        # A known thread's replies come as events, so there this only fills gaps and is not worth a long wait.
+        retry_for = 3 if caught_up else 90
+        query: Json = {"channel": self._thread.channel, "ts": self._thread.ts, "oldest": caught_up or None}
         try:
-            # A known thread's replies come as events, so there this only fills gaps and is not worth a long wait.
-            found = await self._slack.pages(
-                "conversations.replies",
-                "messages",
-                3 if state.caught_up else 90,
-                channel=self._thread.channel,
-                ts=self._thread.ts,
-                oldest=state.caught_up or None,
-            )
+            return await self._slack.pages("conversations.replies", "messages", retry_for, **query)
         except SlackError as error:
-            if not state.caught_up:
+            if not caught_up:
                 self.unreadable.append(("the thread so far", f"Slack answered {error}"))
             return None
-        self._reactors = [user for raw in found[:1] if raw.get("ts") == self._thread.ts for user in stop_reactors(raw)]
-        fresh = (parse_message(raw, self._slack.me) for raw in found if raw.get("ts") not in state.seen)
-        # Every page repeats the thread's first message.
-        return list({each.ts: each for each in fresh if each and float(each.ts) < float(before)}.values())
 
-    async def _name(self, user: str) -> str:
-        if user not in self._names:
-            self._names[user] = await self._people.name(user)
-        return self._names[user]
+    def _unseen(self, state: ThreadState, replies: list[Json], before: str) -> list[Message]:
+        unseen = {}  # by ts, because every page repeats the thread's first message
+        for raw in replies:
+            message = None if raw.get("ts") in state.heard.seen else parse_message(raw, self._slack.me)
+            if message and float(message.ts) < float(before):
+                unseen[message.ts] = message
+        return list(unseen.values())
 
-    async def _named(self, text: str) -> str:
-        text = text.replace(f"<@{self._slack.me.user}>", "").strip() if "<@" in text else text
-        users = list(dict.fromkeys(_MENTION.findall(text)))[:MAX_NAMES]
-        names = {user: await self._name(user) for user in users}
-        return _MENTION.sub(lambda found: f"@{names.get(found[1], found[1])}", text) if users else text
+    def _old_reactions(self, request: Message, replies: list[Json]) -> list[str] | None:
+        if time.time() - float(request.ts) >= FRESH_FOR:
+            return None
+        first = next((raw for raw in replies if raw.get("ts") == self._thread.ts), {})
+        return stop_reactors(first)
 
-    async def _msg(self, message: Message) -> SlackMsg:
-        name = f"{await self._name(message.user)} ({message.user})" if message.user else f"{message.bot} (bot)"
+    async def _as_context(self, messages: list[Message]) -> list[SlackMsg]:
+        await self._names.look_up(message.user for message in messages)
+        context = []
+        for message in reversed(messages):  # the newest files are read first, since their number is limited
+            msg = await self._as_msg(await self._with_names(message))
+            context.append(msg.model_copy(update={"role": "context"}))
+        return context[::-1]
+
+    async def _with_names(self, message: Message) -> Message:
+        if "<@" not in message.text:
+            return message
+        text = message.text.replace(f"<@{self._slack.me.user}>", "").strip()
+        return message.model_copy(update={"text": await self._names.in_text(text)})
+
+    async def _as_msg(self, message: Message) -> SlackMsg:
+        name = f"{await self._names.of(message.user)} ({message.user})" if message.user else f"{message.bot} (bot)"
         content: str | list[Json] = message.text or "(no text)"
         if message.files:
-            content = [history.text(message.text), *[b for file in message.files for b in await self._file(file)]]
-        return SlackMsg(name=name, content=content, time=self.time(message.ts), ts=message.ts, user=message.user)
+            content = [history.text(message.text)]
+            for file in message.files:
+                content += await self._read_file(file)
+        sent_at = local_time(message.ts, self._timezone, seconds=True)
+        return SlackMsg(name=name, content=content, time=sent_at, ts=message.ts, user=message.user)
 
-    async def _file(self, file: Json) -> list[Json]:
+    async def _read_file(self, file: Json) -> list[Json]:
         try:
-            if self._files <= 0:
-                raise files.UnreadableError(f"only the newest {MAX_FILES} files are read")
-            self._files -= 1
-            if not file.get("url_private"):  # as in a shared channel
-                file |= parse_file((await self._slack.call_with_retry("files.info", 10, file=file["id"]))["file"])
-            return await self._download(file)
-        except (files.UnreadableError, SlackError) as error:
+            return await self._attachments.read(file)
+        except UnreadableError as error:
             name = file.get("name") or file["id"]
-            reason = (
-                str(error) if " " in str(error) or not isinstance(error, RefusedError) else f"Slack answered {error}"
-            )
-            self.unreadable.append((name, reason))
-            return [history.text(f"[The file {name} could not be read: {reason}]")]
-
-    async def _download(self, file: Json) -> list[Json]:
-        if (file.get("size") or 0) > files.MAX_BYTES:
-            raise files.UnreadableError(f"it is over {files.MAX_BYTES // 1_000_000} MB")
-        url = file.get("url_private_download") or file.get("url_private") or ""
-        try:
-            content = await self._slack.download(url, files.MAX_BYTES)
-        except ValueError:  # an app that shares a file kept elsewhere may give any address
-            raise files.UnreadableError("its address is not valid") from None
-        blocks = await files.read_in_turn(file.get("name") or "file", file.get("mimetype") or "", content)
-        size = sum(len(block.get("text") or block["source"]["data"]) for block in blocks)
-        if size > self._bytes:
-            raise files.UnreadableError("the files shared with it already fill a request")
-        self._bytes -= size
-        return blocks
+            self.unreadable.append((name, str(error)))
+            return [history.text(f"[The file {name} could not be read: {error}]")]

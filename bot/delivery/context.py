@@ -1,68 +1,58 @@
-"""What delivery has to work with, for one thread."""
+"""What the delivery jobs of one thread share."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
-from bot.slack import blocks
 from bot.slack.blocks import Piece
 from bot.slack.client import Slack
-from bot.slack.lengths import clip
-from bot.slack.markdown import defuse
-from bot.slack.text import escape
+from bot.storage.journal import Journal
 from bot.storage.quota import Quota
-from bot.thread.entries import Entry, Label
-from bot.thread.inputs import Stray, ThreadId
+from bot.thread.entries import Entry
+from bot.thread.inputs import StrayPost, ThreadId
+from bot.thread.runs import requester
 from bot.thread.state import ThreadState
 from bot.views import posts
 from pipelines.engine.driver import Driver
-from pipelines.tools.base import Json
+from pipelines.events import Event
 
-EVENT_TYPE = "touchline_post"
-PLAINEST = 3
-PROGRESS_PATIENCE = 2  # seconds; nothing that matters waits longer than this for progress
-
-
-class Chore(Protocol):
-    """Work that the worker runs beside the pipeline, one run at a time."""
-
-    def due(self) -> float | None:
-        """When it next has something to do, if ever."""
-
-    async def run(self) -> None: ...
+PROGRESS_TIMEOUT = 2  # seconds; nothing that matters waits longer than this for a call that only shows progress
 
 
 @dataclass
-class Desk:
+class DeliveryContext:
+    """A thread's state and log, and the way to Slack."""
+
     thread: ThreadId
     state: ThreadState
     driver: Driver
+    journal: Journal
     slack: Slack
     quota: Quota
     groups: Mapping[str, frozenset[str]]
-    flush: Callable[[], Awaitable[None]]  # stores the log, and so checks the lease
-    forward: Callable[[Stray], None]  # through the inbox, to whichever worker has the thread by then
-    _drawn: tuple[Entry | None, str, list[Piece]] = field(default_factory=lambda: (None, "", []))
+    report_stray: Callable[[StrayPost], None]  # to whichever worker has the thread by then
+    _last_drawn: tuple[Entry, str] | None = None  # the entry and its look
+    _last_pieces: list[Piece] = field(default_factory=list)
+
+    def log(self, event: Event) -> None:
+        self.driver.append(event)
+
+    async def log_and_store(self, event: Event) -> None:
+        """Call this before anything is sent, since it also shows that the lease is still held."""
+        self.log(event)
+        await self.journal.flush()
 
     def pieces(self, entry: Entry) -> list[Piece]:
-        """The last one is remembered, or a long answer would be split again for each of its posts."""
-        if self._drawn[:2] != (entry, entry.look):
-            self._drawn = entry, entry.look, posts.pieces(entry, self.thread, self._link)
-        return self._drawn[2]
+        """Draw an entry. The last one is remembered, or a long answer would be split again for each of its posts."""
+        if self._last_drawn != (entry, entry.look):
+            self._last_pieces = posts.pieces(entry, self.thread, self._permalink)
+            self._last_drawn = entry, entry.look
+        return self._last_pieces
 
-    def _link(self, ts: str) -> str:
+    def requesters(self) -> list[str]:
+        """Who asked for the latest run: one person, or the members of the group that owns its alert."""
+        assert self.state.run
+        name = requester(self.state.run)
+        return sorted(self.groups.get(name, [name]))
+
+    def _permalink(self, ts: str) -> str:
         return self.slack.permalink(self.thread.channel, ts, self.thread.ts)
-
-
-def content(pieces: list[Piece], plainness: int) -> Json:
-    """A message's arguments: as drawn, with plain prose, with all but its controls plain, or as bare text."""
-    drawn = [block for piece in pieces for block in piece.blocks]
-    if plainness == PLAINEST:
-        return {"text": blocks.bare(drawn), "blocks": [], "mrkdwn": False, "parse": "none"}
-    preview = escape(defuse(clip(pieces[-1].preview[:600], 150)))
-    simpler = blocks.simplified(drawn, wholly=plainness > 1) if plainness else drawn
-    return {"text": preview, "blocks": simpler, "parse": "none"}
-
-
-def metadata(lane: str, labels: list[Label]) -> Json:
-    return {"event_type": EVENT_TYPE, "event_payload": {"lane": lane, "labels": " ".join(map(str, labels))}}

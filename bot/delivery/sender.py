@@ -1,337 +1,236 @@
-"""Posts what a thread owes Slack: each piece once, in order, however Slack fails."""
+"""What the three lanes' senders share: posting each piece once, however Slack fails."""
 
 import time
-from contextlib import suppress
+from abc import ABC, abstractmethod
 
 from pydantic_core import to_json
 
 from bot import observe
-from bot.config.schema import is_user
-from bot.delivery.context import EVENT_TYPE, PLAINEST, PROGRESS_PATIENCE, Desk, content, metadata
-from bot.delivery.stream import Stream
-from bot.slack import blocks as b
+from bot.delivery.context import DeliveryContext
+from bot.delivery.forms import Form, message_arguments
+from bot.slack import blocks
 from bot.slack.blocks import Piece
-from bot.slack.client import NO_ACCESS, TIMEOUT, RefusedError, ThrottledError, UnclearError
-from bot.storage import quota
-from bot.thread import entries as shown
+from bot.slack.client import TIMEOUT
+from bot.slack.errors import RefusedError, SlackError, ThrottledError, UnclearError
 from bot.thread import events as t
-from bot.thread.entries import Entry, Label
-from bot.thread.inputs import Stray
-from bot.thread.state import requester
-from pipelines.events import UserInterruptEvent
+from bot.thread.entries import Card, Copy, Entry
+from bot.thread.inputs import StrayPost
+from bot.thread.labels import Label, labels_on, metadata
+from pipelines.backoff import backoff
 from pipelines.tools.base import File, Json
 
-SUMMARY_PATIENCE = 5  # seconds that a summary waits for spare quota, or for a post to ride along with
-PLAN_DELAY = 0.3  # work that is over sooner needs no progress card
-CLOCK_SKEW = 60
-MAX_MERGED = 12
-_FOR_ITS_CONTENT = ("invalid_", "msg_", "markdown_", "no_text", "too_many_")
-MAX_FAILURES = 8  # about 45 s, for a refusal that may pass
-_FOR_THE_FILE = ("file_", "missing_scope", "storage_", "blocked_", "malware_")
-UPLOADS_IN_TURN = 3  # attempts for which what follows a file waits for it
-UPLOAD_EVERY = 5  # seconds between the attempts after those
-MAX_TOLD = 20  # members of a group that stands in for the requester
+CLOCK_SKEW = 60  # seconds by which Slack's clock may be behind ours
+MAX_MERGED = 12  # entries in one message
+MAX_FAILURES = 8  # about 45 s of trying, for a refusal that may pass
+_FOOT_GROWTH = 600  # characters that an open entry's foot may gain when it is drawn again
+_BAD_FILE = ("file_", "missing_scope", "storage_", "blocked_", "malware_")
 
 
-class Sender:
-    """One lane's posts. An attempt is logged before it is made, and looked for in Slack if its end is not."""
+class Sender(ABC):
+    """Posts one lane's entries. A subclass says what to send next, and when."""
 
     lane: t.Lane
-    patience: float = TIMEOUT
+    timeout: float = TIMEOUT
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._state, self._slack = desk, desk.state, desk.slack
+    def __init__(self, context: DeliveryContext) -> None:
+        self._context = context
+        self._outbox = context.state.outbox
+        self._slack = context.slack
         self._not_before = 0.0
-        self._spare_at = 0.0
-        self._has_turn = False
-        self._plainness = self._failures = 0
+        self._has_waited_for_turn = False
+        self._form = Form.FORMATTED
+        self._failures = 0
+        self._upload_failures = 0  # counted apart, so that trouble with files uses up no post's attempts
+
+    @property
+    def has_unconfirmed_post(self) -> bool:
+        return self.lane in self._outbox.unconfirmed
 
     def due(self) -> float | None:
-        if self.lane in self._state.doubts:
+        if self.has_unconfirmed_post:
             return self._not_before
         waiting = self._waiting()
         return max(self._not_before, self._wanted_at(waiting)) if waiting else None
 
     async def run(self) -> None:
         try:
-            if doubt := self._state.doubts.get(self.lane):
-                await self._look_for(doubt)
+            if self.has_unconfirmed_post:
+                await self._look_for(self._outbox.unconfirmed[self.lane])
             else:
-                await self._send()
+                await self._send_next()
         except ThrottledError as error:
             self._not_before = time.time() + error.wait
         except UnclearError:
             self._back_off()
 
-    def _back_off(self) -> None:
-        self._not_before = time.time() + min(0.5 * 2 ** min(self._failures, 6), 10)
-        self._failures += 1
+    # For subclasses to override
+
+    @abstractmethod
+    async def _send_next(self) -> None: ...
 
     def _waiting(self) -> list[Entry]:
-        return [entry for entry in self._state.outbox.values() if entry.lane == self.lane]
+        """The entries that could be posted now."""
+        return self._outbox.in_lane(self.lane)
 
     def _wanted_at(self, waiting: list[Entry]) -> float:
         return 0
 
-    async def _send(self) -> None:
-        raise NotImplementedError
+    def _delay_upload(self, seconds: float) -> None:
+        self._not_before = time.time() + seconds
+
+    def _on_refusal(self, error: RefusedError, entries: list[Entry]) -> None:
+        """Try again later, try a plainer form, or give up."""
+        has_buttons = any(isinstance(entry, Card | Copy) and not entry.final for entry in entries)
+        # A card is of no use without its buttons, so its plain form is tried for as long as any refusal that may pass.
+        may_pass = not error.is_about_content or (has_buttons and self._form is Form.PLAIN)
+        if error.is_about_access:
+            self._give_up(error, entries)
+        elif may_pass and self._failures < MAX_FAILURES:
+            self._back_off()
+        elif self._form is Form.FORMATTED:
+            self._form = Form.PLAIN
+        elif self._form is Form.PLAIN:
+            self._form = Form.TEXT_ONLY
+        else:
+            self._give_up(error, entries)
+
+    def _give_up(self, error: RefusedError, entries: list[Entry]) -> None:
+        observe.logger.warning("post refused", thread=str(self._context.thread), lane=self.lane, error=error.code)
+        self._context.log(t.Dropped(keys=[entry.key for entry in entries], error=error.code))
+        self._start_afresh()
+
+    # For subclasses to call
 
     async def _take_turn(self, channel: str) -> bool:
-        if not self._has_turn and (wait := await self._desk.quota.turn(channel)):
-            self._has_turn, self._not_before = True, time.time() + wait
-            return False
-        self._has_turn = False
-        return True
+        """Whether a post may go now. If not, this sender is due again when its turn comes."""
+        if self._has_waited_for_turn:
+            self._has_waited_for_turn = False
+            return True
+        if wait := await self._context.quota.take_turn(channel):
+            self._has_waited_for_turn = True
+            self._not_before = time.time() + wait
+        return not wait
 
     async def _post(self, entries: list[Entry], channel: str = "") -> None:
         """Post as many of the entries' pieces as fit one message, in the thread or else in `channel`."""
-        desk, append = self._desk, self._desk.driver.append
-        pieces, labels = self._batch(entries)
-        append(t.Posting(lane=self.lane, channel=channel))
-        await desk.flush()
-        place = {"channel": channel} if channel else {"channel": desk.thread.channel, "thread_ts": desk.thread.ts}
+        context = self._context
+        pieces, labels = self._next_message(entries)
+        place = {"channel": channel} if channel else {"channel": context.thread.channel, "thread_ts": context.thread.ts}
+        await context.log_and_store(t.PostStarted(lane=self.lane, channel=channel))
         try:
             answer = await self._slack.call(
                 "chat.postMessage",
-                self.patience,
+                self.timeout,
                 **place,
-                **content(pieces, self._plainness),
+                **message_arguments(pieces, self._form),
                 metadata=metadata(self.lane, labels),
                 unfurl_links=False,
                 unfurl_media=False,
             )
-        except (ThrottledError, RefusedError) as error:
-            append(t.Posted(lane=self.lane))
-            if isinstance(error, ThrottledError):
-                desk.quota.throttled(place["channel"])
-                raise
-            self._refused(error.code, [label.key for label in labels])
-            return
-        self._plainness = self._failures = 0
-        observe.WAITS.labels("post").observe(time.time() - entries[0].at)
-        append(t.Posted(lane=self.lane, channel=channel, ts=answer["ts"], labels=list(map(str, labels))))
-
-    async def _upload(self, key: str, file: File, channel: str = "") -> None:
-        """Share a file in the thread, or else in `channel`. It is retried for as long as a post would be."""
-        desk, label = self._desk, str(Label(key, 0, 1, ""))
-        place = {"channel_id": channel} if channel else {"channel_id": desk.thread.channel, "thread_ts": desk.thread.ts}
-        try:
-            file_id = await self._slack.upload(file.name, file.content or b"\n")
-            desk.driver.append(t.Posting(lane=self.lane, channel=channel, file=file_id, label=label))
-            await desk.flush()
-            files = to_json([{"id": file_id, "title": file.name}]).decode()
-            await self._slack.call("files.completeUploadExternal", files=files, **place)
+        except ThrottledError:
+            context.log(t.PostEnded(lane=self.lane))
+            context.quota.note_throttled(place["channel"])
+            raise
         except RefusedError as error:
-            desk.driver.append(t.Posted(lane=self.lane))
-            if error.code.startswith(NO_ACCESS):
-                self._give_up(error.code, [key])
-                return
-            if not error.code.startswith((*_FOR_THE_FILE, *_FOR_ITS_CONTENT)) and self._failures < MAX_FAILURES:
-                self._back_off()
-                return
-            desk.driver.append(t.Noticed(text=f"Slack did not take the file {b.literal(file.name)} ({error})."))
-        self._failures = 0
-        desk.driver.append(t.Posted(lane=self.lane, labels=[label]))
+            context.log(t.PostEnded(lane=self.lane))
+            keys = {label.key for label in labels}
+            self._on_refusal(error, [entry for entry in entries if entry.key in keys])
+            return
+        self._start_afresh()
+        observe.WAITS.labels("post").observe(time.time() - entries[0].at)
+        context.log(t.PostEnded(lane=self.lane, channel=channel, ts=answer["ts"], labels=list(map(str, labels))))
 
-    def _batch(self, entries: list[Entry]) -> tuple[list[Piece], list[Label]]:
+    async def _upload(self, entry: Entry, file: File, channel: str = "") -> None:
+        """Share a file in the thread, or else in `channel`. It is retried for as long as a post would be."""
+        label = str(Label(entry.key, piece=0, pieces=1, look=""))
+        try:
+            await self._share(file, label, channel)
+        except SlackError as error:
+            if not isinstance(error, RefusedError) or self._upload_may_pass(error):
+                self._upload_failures += 1
+                wait = error.wait if isinstance(error, ThrottledError) else _pause_after(self._upload_failures)
+                self._delay_upload(wait)
+                return
+            if error.is_about_access:
+                self._give_up(error, [entry])
+            else:
+                text = f"Slack did not take the file {blocks.literal(file.name)} ({error})."
+                self._context.log(t.NoticeAdded(text=text))
+        self._upload_failures = 0
+        self._context.log(t.PostEnded(lane=self.lane, labels=[label]))
+
+    async def _share(self, file: File, label: str, channel: str) -> None:
+        context = self._context
+        file_id = await self._slack.upload(file.name, file.content or b"\n")  # Slack refuses an empty file
+        await context.log_and_store(t.PostStarted(lane=self.lane, channel=channel, file=file_id, label=label))
+        place = {"channel_id": channel or context.thread.channel, "thread_ts": None if channel else context.thread.ts}
+        files = to_json([{"id": file_id, "title": file.name}]).decode()
+        try:
+            await self._slack.call("files.completeUploadExternal", files=files, **place)
+        except (RefusedError, ThrottledError):
+            context.log(t.PostEnded(lane=self.lane))
+            raise
+
+    def _upload_may_pass(self, error: RefusedError) -> bool:
+        is_final = error.is_about_access or error.is_about_content or error.code.startswith(_BAD_FILE)
+        return not is_final and self._upload_failures < MAX_FAILURES
+
+    def _back_off(self) -> None:
+        self._failures += 1
+        self._not_before = time.time() + _pause_after(self._failures)
+
+    def _start_afresh(self) -> None:
+        self._form = Form.FORMATTED
+        self._failures = 0
+
+    def _next_message(self, entries: list[Entry]) -> tuple[list[Piece], list[Label]]:
+        """The unposted pieces that fit one message. After a refusal, an entry goes alone so that it harms no other."""
         pieces: list[Piece] = []
         labels: list[Label] = []
-        size = weight = 0
-        for entry in entries[: 1 if self._plainness else MAX_MERGED]:
-            drawn = self._desk.pieces(entry)
-            for at in range(min(entry.posted, len(drawn) - 1), len(drawn)):
-                # An open entry's foot grows when it is drawn again.
-                size, weight = size + drawn[at].size + (0 if entry.final else 600), weight + drawn[at].weight + 1
-                if pieces and (size > b.MESSAGE_SIZE or weight > b.MESSAGE_BLOCKS):
+        size = 0
+        weight = 0
+        for entry in entries[: MAX_MERGED if self._form is Form.FORMATTED else 1]:
+            drawn = self._context.pieces(entry)
+            for position in range(min(entry.posted, len(drawn) - 1), len(drawn)):
+                piece = drawn[position]
+                size += piece.size + (0 if entry.final else _FOOT_GROWTH)
+                weight += piece.weight + 1
+                if pieces and (size > blocks.MESSAGE_SIZE or weight > blocks.MESSAGE_BLOCKS):
                     return pieces, labels
-                pieces.append(drawn[at])
-                labels.append(Label(entry.key, at, len(drawn), entry.look))
+                pieces.append(piece)
+                labels.append(Label(entry.key, position, len(drawn), entry.look))
         return pieces, labels
 
-    def _refused(self, code: str, keys: list[str]) -> None:
-        if not code.startswith((*NO_ACCESS, *_FOR_ITS_CONTENT)) and self._failures < MAX_FAILURES:
-            self._back_off()
-        elif self._plainness < PLAINEST and not code.startswith(NO_ACCESS):
-            self._plainness += 1
-        else:
-            self._plainness = self._failures = 0
-            self._give_up(code, keys)
+    async def _look_for(self, started: t.PostStarted) -> None:
+        """Find out from Slack whether an unconfirmed post exists, and log the answer."""
+        context = self._context
+        ended = t.PostEnded(lane=self.lane)
+        for post in await self._unconfirmed_posts_since(started):
+            if labels := self._labels_if_owed(post, started):
+                if ended.ts:  # there are two, and one is from a worker that was frozen as it posted
+                    context.report_stray(StrayPost.of(started.channel, ended.ts, ended.labels))
+                ended = t.PostEnded(lane=self.lane, channel=started.channel, ts=post["ts"], labels=labels)
+            elif started.stream and not post.get("metadata") and not post.get("files"):
+                context.log(t.StreamChanged(ts=post["ts"]))  # so that it is cleared away
+        context.log(ended)
 
-    def _give_up(self, code: str, keys: list[str]) -> None:
-        observe.logger.warning("post refused", thread=str(self._desk.thread), lane=self.lane, error=code)
-        self._desk.driver.append(t.Dropped(keys=keys, error=code))
-
-    async def _look_for(self, doubt: t.Posting) -> None:
-        thread, found = self._desk.thread, t.Posted(lane=self.lane)
-        query: Json = {"oldest": f"{doubt.at - CLOCK_SKEW:.6f}", "include_all_metadata": "true"}
-        method = "conversations.history" if doubt.channel else "conversations.replies"
-        query |= {"channel": doubt.channel} if doubt.channel else {"channel": thread.channel, "ts": thread.ts}
-        messages = []
-        with suppress(RefusedError):  # if it cannot be read, posting again is the lesser harm
-            messages = await self._slack.pages(method, "messages", 0, **query)
-        for message in messages:
-            if message.get("bot_id") != self._slack.me.bot and message.get("user") != self._slack.me.user:
-                continue
-            if message["ts"] in self._state.posts:
-                continue
-            about = message.get("metadata") or {}
-            payload = about.get("event_payload") or {}
-            labels = (
-                payload["labels"].split()
-                if about.get("event_type") == EVENT_TYPE and payload.get("lane") == self.lane
-                else []
-            )
-            if any(file.get("id") == doubt.file for file in message.get("files") or []):
-                labels = [doubt.label]
-            if labels and Label.parse(labels[0]).key in self._state.outbox:
-                if found.ts:  # one of them is from a worker that was frozen as it posted
-                    self._desk.forward(Stray(id=f"stray:{found.ts}", channel=doubt.channel, ts=found.ts))
-                found = t.Posted(lane=self.lane, channel=doubt.channel, ts=message["ts"], labels=labels)
-            elif doubt.stream and not about and not message.get("files") and message["ts"] != thread.ts:
-                self._desk.driver.append(t.Streaming(ts=message["ts"]))  # so that it is cleared away
-        self._desk.driver.append(found)
-
-
-class ThreadSender(Sender):
-    """Cards, summaries, verdicts, answers and files. Also the answer's stream, which holds a place in line."""
-
-    lane = "thread"
-
-    def __init__(self, desk: Desk, stream: Stream) -> None:
-        super().__init__(desk)
-        self._stream = stream
-        self._upload_failures = 0
-        self._uploads_at = 0.0  # until then, files are passed over
-
-    def due(self) -> float | None:
-        due = super().due()
-        if due is None:
-            due = self._stream.due()
-        if due is None and self._upload_failures and time.time() < self._uploads_at:
-            due = self._uploads_at
-        return due
-
-    def _waiting(self) -> list[Entry]:
-        waiting = super()._waiting()
-        if time.time() < self._uploads_at:
-            waiting = [entry for entry in waiting if not isinstance(entry, shown.Upload)]
-        ready = (at for at, e in enumerate(waiting) if isinstance(e, shown.Card) and not e.terms and not e.final)
-        return waiting[: next(ready, None)]
-
-    def _wanted_at(self, waiting: list[Entry]) -> float:
-        return 0 if any(entry.urgent for entry in waiting) else min(self._spare_at, waiting[0].at + SUMMARY_PATIENCE)
-
-    async def _send(self) -> None:
-        desk, waiting = self._desk, self._waiting()
-        if not waiting:
-            await self._stream.push()
-            return
-        if await self._stream.finish(waiting):
-            return
-        if isinstance(waiting[0], shown.Upload):
-            await self._upload_in_turn(waiting[0])
-            return
-        if self._has_turn or any(entry.urgent for entry in waiting) or time.time() >= waiting[0].at + SUMMARY_PATIENCE:
-            if not await self._take_turn(desk.thread.channel):
-                return
-        elif wait := await desk.quota.spare(quota.channel_posts(desk.thread.channel), quota.POSTS):
-            self._spare_at = time.time() + wait
-            return
-        waiting = self._waiting()
-        alone = (at for at, e in enumerate(waiting) if isinstance(e, shown.Upload) or self._stream.shows(e))
-        if waiting := waiting[: next(alone, None)]:
-            await self._post(waiting)
-
-    async def _upload_in_turn(self, upload: shown.Upload) -> None:
+    async def _unconfirmed_posts_since(self, started: t.PostStarted) -> list[Json]:
+        thread = self._context.thread
+        thread_ts = None if started.channel else thread.ts
         try:
-            await self._upload(upload.key, upload.file)
-        finally:
-            self._upload_failures = self._upload_failures + 1 if upload.key in self._state.outbox else 0
-            if self._upload_failures >= UPLOADS_IN_TURN:
-                self._uploads_at = time.time() + UPLOAD_EVERY
+            posts = await self._slack.own_posts(started.channel or thread.channel, thread_ts, started.at - CLOCK_SKEW)
+        except RefusedError:  # if Slack cannot be read, posting again is the lesser harm
+            return []
+        return [post for post in posts if post["ts"] not in self._outbox.posts and post["ts"] != thread_ts]
 
-    def _give_up(self, code: str, keys: list[str]) -> None:
-        """People who cannot see a run cannot stop it, so it ends once its writes have. Its report goes elsewhere."""
-        state, driver = self._state, self._desk.driver
-        reports = [key for key in dict.fromkeys(keys) if self._is_report(state.outbox[key])]
-        if reports and state.run and code.startswith(NO_ACCESS):
-            name = requester(state.run)
-            driver.append(t.Redirected(keys=reports, users=sorted(self._desk.groups.get(name, [name]))[:MAX_TOLD]))
-        super()._give_up(code, keys)
-        if state.live:
-            driver.send(UserInterruptEvent(reason=f"because Slack refused a post here ({code})", after_writes=True))
-
-    def _is_report(self, entry: Entry) -> bool:
-        """Whether it tells the requester how their run ended, or gives them something that it made."""
-        if isinstance(entry, shown.Answer):
-            return entry.look != "draft"
-        if isinstance(entry, shown.Judgement):
-            return entry.goalkeeper.parent is None and entry.goalkeeper.succeeded
-        return isinstance(entry, shown.Failure | shown.LateResult | shown.Upload)
+    def _labels_if_owed(self, post: Json, started: t.PostStarted) -> list[str]:
+        labels = labels_on(post, self.lane)
+        if any(file.get("id") == started.file for file in post.get("files") or []):
+            labels = [Label.parse(started.label)]
+        if labels and labels[0].key in self._outbox.entries:
+            return list(map(str, labels))
+        return []
 
 
-class CopySender(Sender):
-    """Copies of cards, for approvers who are elsewhere, and reports that the thread would not take."""
-
-    lane = "copies"
-
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        self._channels: dict[str, str] = {}
-
-    async def _send(self) -> None:
-        copy = self._waiting()[0]
-        assert isinstance(copy, shown.Copy | shown.Redirect)
-        if isinstance(copy, shown.Copy) and copy.final:
-            self._desk.driver.append(t.Dropped(keys=[copy.key]))
-            return
-        if is_user(copy.place) and copy.place not in self._channels:
-            try:
-                self._channels[copy.place] = (await self._slack.call("conversations.open", users=copy.place))[
-                    "channel"
-                ]["id"]
-            except RefusedError as error:
-                self._give_up(error.code, [copy.key])
-                return
-        channel = self._channels.get(copy.place, copy.place)
-        if isinstance(copy, shown.Redirect) and isinstance(copy.entry, shown.Upload):
-            await self._upload(copy.key, copy.entry.file, channel)
-        elif await self._take_turn(channel):
-            await self._post([copy], channel)
-
-    def _give_up(self, code: str, keys: list[str]) -> None:
-        copy = self._state.outbox[keys[0]]
-        super()._give_up(code, keys)
-        if not isinstance(copy, shown.Copy):
-            return
-        where = b.mention(copy.place) if is_user(copy.place) else f"<#{copy.place}>"
-        self._desk.driver.append(t.Noticed(text=f"I could not send a copy of the card to {where} ({code})."))
-
-
-class ProgressSender(Sender):
-    """The plan card and the count of alerts, on spare quota alone."""
-
-    lane = "progress"
-    patience = PROGRESS_PATIENCE
-
-    def _waiting(self) -> list[Entry]:
-        waiting = super()._waiting()
-        # Nobody waits for a plan that is not being worked on.
-        useless = self._desk.driver.idle or "plan" in self._slack.missing
-        return [entry for entry in waiting if not (useless and isinstance(entry, shown.Plan))]
-
-    def _wanted_at(self, waiting: list[Entry]) -> float:
-        return max(self._spare_at, waiting[0].at + PLAN_DELAY)
-
-    async def _send(self) -> None:
-        # Each of these posts is followed by at least one update.
-        buckets = quota.channel_posts(self._desk.thread.channel), quota.POSTS, quota.UPDATES
-        if wait := await self._desk.quota.spare(*buckets):
-            self._spare_at = time.time() + wait
-        elif waiting := self._waiting():
-            await self._post(waiting[:1])
-
-    def _refused(self, code: str, keys: list[str]) -> None:
-        if code == "invalid_blocks" and isinstance(self._state.outbox.get(keys[0]), shown.Plan):
-            self._slack.missing.add("plan")
-        self._give_up(code, keys)
+def _pause_after(failures: int) -> float:
+    return backoff(failures, first=0.5, longest=10)

@@ -1,1 +1,1 @@
-"""From Slack to the inbox: listeners, payload parsing and modals."""
+"""Everything that gives a thread an input: Slack's events, clicks and sockets, alerts and schedules."""

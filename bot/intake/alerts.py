@@ -1,27 +1,38 @@
 """Which thread an alert belongs to."""
 
-from bot.services import Services
-from bot.storage.database import SHARED, Script
-from bot.thread.inputs import ThreadId, Trigger
+from dataclasses import dataclass
 
-# A redelivery gets the answer that it got before, for as long as Slack may retry.
-_GROUP = Script("""
-local window, alert = unpack(KEYS)
-local ts, seconds = ARGV[1], tonumber(ARGV[2])
-local root = redis.call('GET', alert)
-if root then return root end
-root = redis.call('GET', window)
-if not root or tonumber(ts) - tonumber(root) > seconds then
-  root = ts
-  redis.call('SET', window, root, 'EX', math.ceil(seconds) + 600)
-end
-redis.call('SET', alert, root, 'EX', 90000)
-return root
-""")
+from bot.storage import keys
+from bot.storage.database import Database
+from bot.storage.scripts import Key, Script
+from bot.thread.inputs import Trigger
 
 
-async def thread_for(services: Services, channel: str, alert: Trigger) -> ThreadId:
-    """That of the first alert within the trigger's `group_for`, which may be this one."""
-    keys = [f"{SHARED}:alerts:{channel}:{alert.name}", f"{SHARED}:alert:{channel}:{alert.ts}"]
-    root = await services.database.run(_GROUP, keys, alert.ts, services.config.triggers[alert.name].group_for)
-    return ThreadId(services.slack.me.team, channel, root.decode())
+@dataclass(kw_only=True)
+class _Group(Script):
+    """A redelivery gets the answer that it got before, for as long as Slack may retry."""
+
+    group: Key
+    alert: Key
+    ts: str
+    group_for: float
+
+    lua = """
+    local first = redis.call('GET', alert)
+    if first then return first end
+    first = redis.call('GET', group)
+    if not first or tonumber(ts) - tonumber(first) > group_for then
+      first = ts
+      redis.call('SET', group, first, 'EX', math.ceil(group_for) + 600)
+    end
+    redis.call('SET', alert, first, 'EX', 90000)
+    return first
+    """
+
+
+async def thread_ts_for(database: Database, channel: str, alert: Trigger, group_for: float) -> str:
+    """The ts of the trigger's first alert within `group_for` seconds, which may be this one."""
+    group = keys.alert_group(channel, alert.name)
+    script = _Group(group=group, alert=keys.alert(channel, alert.ts), ts=alert.ts, group_for=group_for)
+    first: bytes = await database.run(script)
+    return first.decode()

@@ -5,15 +5,20 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from bot import observe
 from bot.config.names import channels_named
+from bot.config.schema import Config
 from bot.intake.sockets import Sockets
-from bot.services import Services
-from bot.slack.client import RefusedError
-from bot.storage.catalog import HORIZON
-from bot.storage.database import OUTAGE, SHARED, Script
-from bot.storage.quota import Bucket
+from bot.runtime.tasks import BackgroundTasks
+from bot.slack import rates
+from bot.slack.client import Slack
+from bot.slack.errors import RefusedError
+from bot.storage.catalog import Catalog
+from bot.storage.database import OUTAGE
+from bot.storage.quota import Quota
+from bot.storage.sockets import SocketRecords, gap_start
 from bot.thread.inputs import Message
 from bot.thread.parse import parse_event
 from pipelines.tools.base import Json
@@ -22,133 +27,121 @@ OLDEST = 6 * 3600  # seconds; an older request is more likely stale than wanted
 MAX_CALLS = 300
 MAX_THREADS = 100  # of the last day's, which may have begun before a channel's newest page
 PAGE = 200
-REPORT_EVERY = 2
-SILENCE = 12  # seconds without a report, after which a socket is taken for dead
-MARGIN = 10  # for Slack's clock, and for events that were on their way
-READS = Bucket("history", 20, 25)  # leaves room in Slack's 50 a minute for threads at work
-_GAPS = f"{SHARED}:gaps"
-_KEYS = f"{SHARED}:sockets", _GAPS, f"{_GAPS}:reader", HORIZON
-
-# Sockets and gaps are both scored by when the socket was last known good. One replica at a time reads the gaps.
-_REPORT = Script("""
-local sockets, gaps, reader, horizon = unpack(KEYS)
-local replica, clock, silence = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
-local function lose(socket)
-  local good = redis.call('ZSCORE', sockets, socket)
-  if good then
-    redis.call('ZADD', gaps, good, socket .. '@' .. good)
-    redis.call('ZREM', sockets, socket)
-  end
-end
-redis.call('SET', horizon, clock, 'NX')
-for _, socket in ipairs(redis.call('ZRANGEBYSCORE', sockets, '-inf', clock - silence)) do lose(socket) end
-for i = 4, #ARGV, 2 do
-  if ARGV[i + 1] == '' then lose(ARGV[i]) else redis.call('ZADD', sockets, ARGV[i + 1], ARGV[i]) end
-end
-if redis.call('EXISTS', gaps) == 0 or (redis.call('GET', reader) or replica) ~= replica then return {} end
-redis.call('SET', reader, replica, 'EX', silence)
-return redis.call('ZRANGE', gaps, 0, -1)
-""")
+REPORT_EVERY = 2  # seconds
+MARGIN = 10  # seconds, for Slack's clock, and for events that were on their way
 
 
 class _OutOfCallsError(Exception):
     pass
 
 
-class Missed:
-    def __init__(self, services: Services, sockets: Sockets, hear: Callable[[Json], Awaitable[None]]) -> None:
-        """`hear` takes an event as Slack would have sent it, and ignores one that it has had."""
-        self._services, self._sockets, self._hear = services, sockets, hear
-        self._calls = 0
+@dataclass(kw_only=True)
+class CatchUp:
+    """Reads Slack's history after a gap, and passes each message on as the event that Slack would have sent."""
 
-    async def keep(self) -> None:
-        services, reported = self._services, set[str]()
-        reading: asyncio.Task[None] | None = None
+    config: Config
+    slack: Slack
+    quota: Quota
+    catalog: Catalog
+    records: SocketRecords
+    sockets: Sockets
+    tasks: BackgroundTasks
+    on_event: Callable[[Json], Awaitable[None]]  # it ignores an event that it has had
+    _calls: int = 0
+
+    async def keep_running(self) -> None:
+        reported: set[str] = set()
+        filling: asyncio.Task[None] | None = None
         while True:
-            live = dict(self._sockets.live)
+            live = dict(self.sockets.live)
             if live:
-                news = [value for socket in reported | live.keys() for value in (socket, live.get(socket, ""))]
                 with suppress(*OUTAGE):
-                    gaps = await services.database.run(_REPORT, _KEYS, services.replica.id, time.time(), SILENCE, *news)
+                    gaps = await self.records.report(live, closed=list(reported - live.keys()))
                     reported = set(live)
-                    if gaps and (not reading or reading.done()):
-                        reading = services.spawn(self._fill(gaps))
+                    if gaps and (not filling or filling.done()):
+                        filling = self.tasks.spawn(self._fill(gaps))
             await asyncio.sleep(REPORT_EVERY if live else 0.1)
 
     async def _fill(self, gaps: list[bytes]) -> None:
         """If Slack or Redis fails meanwhile, the gaps stay for the next attempt."""
-        since = max(float(gaps[0].partition(b"@")[2]) - MARGIN, time.time() - OLDEST)
-        threads = defaultdict[str, list[str]](list)
-        for thread in await self._services.catalog.active(time.time() - 86400, MAX_THREADS):
-            threads[thread.channel].append(thread.ts)
+        since = max(gap_start(gaps[0]) - MARGIN, time.time() - OLDEST)
         self._calls = 0
         try:
-            listed = await self._conversations()
-            for channel in dict.fromkeys(
-                [*threads, *channels_named(self._services.config), *listed]
-            ):  # the busiest first
-                with suppress(RefusedError):
-                    about = listed.get(channel) or (await self._ask("conversations.info", channel=channel))["channel"]
-                    await self._replay(about, await self._said(channel, threads[channel], since))
+            await self._replay_all(since)
             observe.logger.info("caught up", seconds=round(time.time() - since), calls=self._calls)
         except _OutOfCallsError:
             observe.logger.warning("caught up in part", seconds=round(time.time() - since), calls=MAX_CALLS)
-        await self._services.database.call("ZREM", _GAPS, *gaps)
+        await self.records.mark_filled(gaps)
 
-    async def _conversations(self) -> dict[str, Json]:
+    async def _replay_all(self, since: float) -> None:
+        active_threads = defaultdict[str, list[str]](list)  # by channel
+        for thread in await self.catalog.active(time.time() - 86400, MAX_THREADS):
+            active_threads[thread.channel].append(thread.ts)
+        joined = await self._joined_conversations()
+        busiest_first = dict.fromkeys([*active_threads, *channels_named(self.config), *joined])
+        for channel in busiest_first:
+            with suppress(RefusedError):
+                about = joined.get(channel) or await self._describe(channel)
+                await self._replay(about, await self._said(channel, active_threads[channel], since))
+
+    async def _joined_conversations(self) -> dict[str, Json]:
+        """By id, with direct messages last."""
         kinds = "public_channel,private_channel,mpim,im"
-        with suppress(RefusedError):
-            found = await self._services.slack.pages(
-                "users.conversations", "channels", types=kinds, exclude_archived="true"
-            )
-            return {about["id"]: about for about in sorted(found, key=lambda about: bool(about.get("is_im")))}
-        return {}
+        try:
+            found = await self.slack.pages("users.conversations", "channels", types=kinds, exclude_archived="true")
+        except RefusedError:
+            return {}
+        return {about["id"]: about for about in sorted(found, key=lambda about: bool(about.get("is_im")))}
 
-    async def _said(self, channel: str, known: list[str], since: float) -> list[Json]:
+    async def _describe(self, channel: str) -> Json:
+        await self._wait_for_quota()
+        about: Json = (await self.slack.call_with_retry("conversations.info", channel=channel))["channel"]
+        return about
+
+    async def _said(self, channel: str, active_threads: list[str], since: float) -> list[Json]:
         """A channel's messages since then, oldest first. History shows a reply only as its thread's `latest_reply`."""
-        roots = await self._read("conversations.history", since, channel=channel)
-        replied = {root["ts"]: float(root.get("latest_reply", 0)) > since for root in roots}
+        roots = await self._read("conversations.history", back_to=since, channel=channel)
         said = {root["ts"]: root for root in roots}
-        for ts in dict.fromkeys([*replied, *known]):
-            if replied.get(ts, True):
-                with suppress(RefusedError):
-                    replies = await self._read("conversations.replies", 0, channel=channel, ts=ts, oldest=f"{since:f}")
-                    said |= {reply["ts"]: reply for reply in replies}
-        since = max(since, float(await self._services.database.call("GET", HORIZON) or 0))
+        threads = [root["ts"] for root in roots if float(root.get("latest_reply", 0)) > since]
+        threads += [ts for ts in active_threads if ts not in said]
+        for ts in threads:
+            with suppress(RefusedError):
+                replies = await self._read(
+                    "conversations.replies", back_to=0, channel=channel, ts=ts, oldest=f"{since:f}"
+                )
+                said |= {reply["ts"]: reply for reply in replies}
+        since = max(since, await self.records.horizon())
         return [said[ts] for ts in sorted(said, key=float) if float(ts) > since]
 
     async def _replay(self, about: Json, said: list[Json]) -> None:
-        me, shared = self._services.slack.me, bool(about.get("is_ext_shared"))
+        shared = bool(about.get("is_ext_shared"))
         place = {"type": "message", "channel": about["id"], "channel_type": "im" if about.get("is_im") else "channel"}
-        events: list[Json] = []
+        newest_first: list[Json] = []
         asked_later = set()
         for raw in reversed(said):
             event = raw | place
             if event.get("thread_ts") == event["ts"]:  # it had no replies when it was sent
                 del event["thread_ts"]
-            thread, given = parse_event(event, me, shared=shared) or (None, None)
+            thread, given = parse_event(event, self.slack.me, shared=shared) or (None, None)
             if isinstance(given, Message) and given.direct:
                 asked_later.add(thread)
             elif isinstance(given, Message) and thread in asked_later:
                 continue  # that mention reads it as context; coming after it, it would pass for a follow-up
-            events.append(event)
-        for event in reversed(events):
-            await self._hear({"event": event, "is_ext_shared_channel": shared})
+            newest_first.append(event)
+        for event in reversed(newest_first):
+            await self.on_event({"event": event, "is_ext_shared_channel": shared})
 
-    async def _read(self, method: str, back_to: float, **query: str) -> list[Json]:
-        messages: list[Json] = []
-        cursor = None
-        while True:
-            page = await self._ask(method, **query, limit=PAGE, cursor=cursor)
-            messages += page["messages"]
-            cursor = (page.get("response_metadata") or {}).get("next_cursor")
-            if not cursor or (messages and float(messages[-1]["ts"]) <= back_to):
-                return messages
+    async def _read(self, method: str, *, back_to: float, **query: object) -> list[Json]:
+        def is_enough(messages: list[Json]) -> bool:
+            return bool(messages) and float(messages[-1]["ts"]) <= back_to
 
-    async def _ask(self, method: str, **arguments: object) -> Json:
+        return await self.slack.pages(
+            method, "messages", before_each=self._wait_for_quota, is_enough=is_enough, limit=PAGE, **query
+        )
+
+    async def _wait_for_quota(self) -> None:
         if self._calls == MAX_CALLS:
             raise _OutOfCallsError
         self._calls += 1
-        while wait := await self._services.quota.spare(READS):
+        while wait := await self.quota.take_spare(rates.CATCH_UP_READS):
             await asyncio.sleep(wait)
-        return await self._services.slack.call_with_retry(method, **arguments)

@@ -3,13 +3,13 @@
 import time
 
 from bot.config.schema import EVERYONE, Config
-from bot.services import Services
+from bot.intake.channels import works_in
 from bot.slack.blocks import mention
-from bot.slack.client import RefusedError, ThrottledError
-from bot.storage.database import SHARED
-from bot.tools.read_channel import works_in
+from bot.slack.client import Slack
+from bot.slack.errors import RefusedError, ThrottledError
+from bot.storage import keys
+from bot.storage.database import Database
 
-_GREETED = f"{SHARED}:greeted"
 _BY_TOOL = {
     "read_channel": "Catch me up on the last 24 hours here",
     "schedule": "Every Monday at 9:00, post a short report here",
@@ -20,14 +20,17 @@ _EXPLAIN = "Explain this error (paste a log or attach a screenshot)"
 _ALWAYS = ("What can you do for me?", "Summarise this thread")
 
 
-async def greet(services: Services, channel: str) -> None:
-    if not await works_in(services, channel) or not await services.database.call("SADD", _GREETED, channel):
+async def greet(config: Config, slack: Slack, database: Database, channel: str) -> None:
+    """Say hello, once for each channel."""
+    if not await works_in(config, slack, channel):
         return
-    text = greeting(services.config, channel, services.slack.me.user)
+    is_first_time = await database.call("SADD", keys.GREETED, channel)
+    if not is_first_time:
+        return
     try:
-        await services.slack.announce(channel, "hello", text, since=time.time())
+        await slack.announce(channel, "hello", greeting(config, channel, slack.me.user), since=time.time())
     except (RefusedError, ThrottledError):  # nothing was said, so the next invitation may try again
-        await services.database.call("SREM", _GREETED, channel)
+        await database.call("SREM", keys.GREETED, channel)
         raise
 
 
@@ -45,11 +48,16 @@ def greeting(config: Config, channel: str, me: str) -> str:
         reads.append("the team's runbooks")
     if tools - {*_BY_TOOL, "ask_user"}:
         reads.append("what the tools that I was given return")
-    asks = [ask for tool, ask in _BY_TOOL.items() if tool in tools]
-    asks[1:1] = [_EXPLAIN, *(["Which runbooks do you have?"] if has_runbooks else [])]
-    is_open = all(
-        EVERYONE in askers for askers in (config.askers, config.channel(channel).askers) if askers is not None
-    )
+
+    examples = [ask for tool, ask in _BY_TOOL.items() if tool in tools]
+    examples.insert(1, _EXPLAIN)
+    if has_runbooks:
+        examples.insert(examples.index(_EXPLAIN) + 1, "Which runbooks do you have?")
+    examples += _ALWAYS
+
+    lists_of_askers = [config.askers, config.channel(channel).askers]
+    is_open = all(askers is None or EVERYONE in askers for askers in lists_of_askers)
     who = "Mention me to ask" if is_open else "The people I am set up for can mention me to ask"
     lines = [f"Hello! I can read {'; '.join(reads)}.", f"{who}, for example:"]
-    return "\n".join([*lines, *(f"• {mention(me)} {ask}" for ask in [*asks, *_ALWAYS][:3])])
+    lines += [f"• {mention(me)} {example}" for example in examples[:3]]
+    return "\n".join(lines)

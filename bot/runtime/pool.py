@@ -1,172 +1,176 @@
-"""This process's workers: how an input reaches one, and how a thread that has lost its own gets another."""
+"""This replica's workers: how an input reaches one, and how a thread that has lost its own gets another."""
 
 import asyncio
 import itertools
 import time
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
 
+from cachetools import TTLCache
 from redis.exceptions import ResponseError
 
 from bot import observe
-from bot.runtime.worker import WRITE_GRACE, Worker
-from bot.services import Services
+from bot.runtime.lease import Lease
+from bot.runtime.supervisor import Supervisor
+from bot.runtime.tasks import BackgroundTasks
+from bot.runtime.worker import WRITE_GRACE
+from bot.storage.catalog import Catalog, Finding
 from bot.storage.database import OUTAGE, IncurableError
-from bot.storage.threads import HANDED_OVER, LEASE, Receipt
-from bot.thread.entries import Attempt
-from bot.thread.inputs import Click, Input, Late, Message, ThreadId
-from pipelines.log import UnknownFormatError
+from bot.storage.queue import RunQueue
+from bot.storage.replicas import Replica
+from bot.storage.threads import HANDED_OVER, LEASE, NOBODY, Claim, ThreadStore
+from bot.thread.inputs import Click, Input, LateResult, Message, ThreadId
 
-MAX_QUEUED = 50  # messages waiting in one thread; clicks have four times the room, and the rest never go without
+# How full an inbox may be and still take an input of each kind. Stops and results must never go without.
+MAX_BEFORE_MESSAGE = 50
+MAX_BEFORE_CLICK = 200
+MAX_BEFORE_OTHER = 5_000
 SWEEP_BATCH = 500
-_NOBODY = "nobody"
+LEAVE_UNREADABLE_FOR = 60  # seconds for which a thread in a newer format is left to other replicas
 
 
-class Workers:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._replica = services.replica.id
-        self._count = itertools.count(1)
-        self._live: dict[ThreadId, Worker] = {}
-        self._started: set[Worker] = set()  # the live ones, and those that only wait for a write's late result
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._unreadable: dict[ThreadId, float] = {}  # left to a newer release, until then
-        self._suspects = asyncio.Lock()
-        self.draining = False
-        observe.WORKERS.set_function(lambda: len(self._live))
-        services.replica.on_input = self._on_input
-        services.replica.is_running = self._is_running
+class WorkerPool:
+    """Stores inputs, takes the leases that are free, and starts a worker for each."""
 
-    async def submit(self, thread: ThreadId, entry: Input) -> Receipt:
+    def __init__(
+        self, store: ThreadStore, catalog: Catalog, queue: RunQueue, replica: Replica, supervisor: Supervisor
+    ) -> None:
+        self._store = store
+        self._catalog = catalog
+        self._queue = queue
+        self._replica = replica
+        self._supervisor = supervisor
+        self._worker_numbers = itertools.count(1)
+        self._leases: dict[ThreadId, Lease] = {}
+        self._unreadable = TTLCache[ThreadId, bool](100_000, LEAVE_UNREADABLE_FOR)
+        self.tasks = BackgroundTasks()  # a drain waits for these
+        self.is_draining = False
+        observe.WORKERS.set_function(lambda: len(self._leases))
+
+    # Ways in which a thread gets a worker
+
+    async def submit(self, thread: ThreadId, given: Input) -> Claim:
         """Store an input and see that it is heard. The watch comes first, so that no crash leaves it unheard."""
-        await self._services.catalog.watch(thread)
-        receipt = await self._claim(thread, entry)
-        await self._services.store.replicated(thread)  # the work has begun, but Slack is told only after this
-        return receipt
+        await self._catalog.watch(thread)
+        claim = await self._claim(thread, given)
+        await self._store.wait_for_replica(thread)  # the work has begun, but Slack is told only after this
+        return claim
+
+    def forward(self, thread: ThreadId, given: Input, after: float = 0) -> None:
+        """Submit an input in the background, through any outage, unless the thread has been forgotten."""
+        self.tasks.spawn(self._forward(thread, given, after))
 
     async def wake(self, thread: ThreadId) -> None:
-        await self._services.catalog.watch(thread)
+        """Start a parked thread, whose timer has gone off."""
+        await self._catalog.watch(thread)
         await self._claim(thread, None, wake=True)
-
-    async def sweep(self) -> None:
-        """Restart the watched threads whose lease has lapsed, and stop watching those that have parked."""
-        catalog = self._services.catalog
-        if due := await catalog.due(SWEEP_BATCH):
-            verdicts = await asyncio.gather(*(self._look(thread) for thread, _ in due))
-            await catalog.looked((*pair, verdict) for pair, verdict in zip(due, verdicts, strict=True))
 
     async def start_queued(self, thread: ThreadId) -> None:
         """Start a thread that has been given a place."""
         try:
             await self._claim(thread, None, wake=True)
         finally:
-            if thread not in self._live:
-                self._services.queue.release(thread)
+            if thread not in self._leases:
+                self._queue.release(thread)
 
-    def _on_input(self, thread: ThreadId) -> None:
-        if worker := self._live.get(thread):
-            worker.fetch()
+    async def sweep(self) -> None:
+        """The watchdog: restart the watched threads whose lease has lapsed, and stop watching those that parked."""
+        if due := await self._catalog.due(SWEEP_BATCH):
+            findings = await asyncio.gather(*(self._look_at(thread, due_at) for thread, due_at in due))
+            await self._catalog.record_findings(findings)
 
-    def _is_running(self, thread: ThreadId, attempt: Attempt) -> bool:
-        if self.draining:  # a function that cannot be cancelled goes on until the process exits
-            return True
-        workers = (worker for worker in self._started if worker.thread == thread and worker.opened)
-        return any((attempt.call_id, attempt.number) in worker.driver.attempts for worker in workers)
+    def fetch_inputs(self, thread: ThreadId) -> None:
+        """Another replica has stored an input for a thread that has its worker here."""
+        if lease := self._leases.get(thread):
+            lease.save_soon()
 
     async def drain(self) -> None:
-        self.draining = True
-        for worker in list(self._live.values()):
-            worker.hand_over()
-        deadline = time.monotonic() + WRITE_GRACE + 3
-        while self._tasks and time.monotonic() < deadline:  # a late result starts one more
-            await asyncio.wait(self._tasks, timeout=deadline - time.monotonic())
+        """Hand every thread over to other replicas, and take no more."""
+        self.is_draining = True
+        for lease in self._leases.values():
+            lease.ask_to_hand_over()
+        await self.tasks.wait(WRITE_GRACE + 3)
 
-    async def _look(self, thread: ThreadId) -> float | str:
-        if (worker := self._live.get(thread)) and worker.active:
-            return time.time() + LEASE
+    async def _claim(self, thread: ThreadId, given: Input | None, *, wake: bool = False) -> Claim:
+        """Store the input, if there is one, and get it to the thread's worker: a new one, ours, or another's."""
+        lease = self._leases.get(thread)
+        ours = lease.id if lease and lease.is_active else NOBODY
+        can_work = not self.is_draining and thread not in self._unreadable
+        candidate = f"{self._replica.id}.{next(self._worker_numbers)}" if can_work else ""
+        claim = await self._store.receive(
+            thread, given, candidate=candidate, ours=ours, max_inputs=_max_before(given), wake=wake
+        )
+        if can_work and claim.holder == candidate:
+            self._start(Lease(self._store, thread, claim))
+        elif lease and claim.holder == ours:
+            lease.receive(claim.inbox)
+        elif given and claim.holder:
+            with suppress(*OUTAGE):  # the holder's next update, or the watchdog, would find the input too
+                await self._notify(thread, claim.holder)
+        return claim
+
+    async def _notify(self, thread: ThreadId, holder: str) -> None:
+        if holder == HANDED_OVER:
+            await self._catalog.watch(thread, after=0)
+        else:
+            replica, _, _ = holder.partition(".")
+            await self._replica.notify(replica, thread)
+
+    async def _look_at(self, thread: ThreadId, due_at: float) -> Finding:
+        lease = self._leases.get(thread)
+        if lease and lease.is_active:
+            return Finding(thread, due_at, "working", time.time() + LEASE)
         try:
-            receipt = await self._claim(thread, None)
+            claim = await self._claim(thread, None)
         except ResponseError as error:  # one damaged thread must not keep the watchdog from the others
             observe.logger.error("Redis refuses to open a thread", thread=str(thread), error=type(error).__name__)
-            return time.time() + 2 * LEASE
-        if receipt.holder:
-            return time.time() + receipt.lapses_in
-        return receipt.status if receipt.status in ("unknown", "queued") else "parked"
+            return Finding(thread, due_at, "working", time.time() + 2 * LEASE)
+        if claim.holder:
+            return Finding(thread, due_at, "working", time.time() + claim.lapses_in_ms / 1000)
+        if claim.status == "unknown" or claim.status == "queued":
+            return Finding(thread, due_at, claim.status)
+        return Finding(thread, due_at, "parked")
 
-    async def _claim(self, thread: ThreadId, entry: Input | None, *, wake: bool = False) -> Receipt:
-        worker = self._live.get(thread)
-        ours = worker.id if worker and worker.active else _NOBODY
-        able = not self.draining and self._unreadable.get(thread, 0) < time.time()
-        candidate = f"{self._replica}.{next(self._count)}" if able else ""
-        most = MAX_QUEUED * (1 if isinstance(entry, Message) else 4 if isinstance(entry, Click) else 100)
-        receipt = await self._services.store.receive(
-            thread, entry, candidate=candidate, ours=ours, most=most, wake=wake
-        )
-        if able and receipt.holder == candidate:
-            self._start(thread, receipt)
-        elif worker and receipt.holder == ours:
-            worker.offer(receipt.inbox)
-        elif entry and receipt.holder:
-            with suppress(*OUTAGE):  # the holder's next update, or the watchdog, would find it too
-                await self._ring(thread, receipt.holder)
-        return receipt
+    def _start(self, lease: Lease) -> None:
+        self._leases[lease.thread] = lease
+        if self.is_draining:  # the drain began while the lease was being taken
+            lease.ask_to_hand_over()
+        self.tasks.spawn(self._work(lease))
 
-    async def _ring(self, thread: ThreadId, holder: str) -> None:
-        if holder == HANDED_OVER:
-            await self._services.catalog.watch(thread, after=0)
-        else:
-            await self._services.replica.notify(holder.partition(".")[0], thread)
-
-    def _start(self, thread: ThreadId, lease: Receipt) -> None:
-        worker = Worker(self._services, thread, lease, self._suspects, self._forward, self.submit)
-        self._live[thread] = worker
-        self._started.add(worker)
-        self._track(self._run(worker))
-        if self.draining:
-            worker.hand_over()
-
-    async def _run(self, worker: Worker) -> None:
-        thread = worker.thread
+    async def _work(self, lease: Lease) -> None:
+        thread = lease.thread
         try:
-            await worker.run()
-        except UnknownFormatError as error:
-            observe.logger.error("thread left to a newer release", thread=str(thread), reason=str(error))
-            self._unreadable[thread] = time.time() + 60
+            worker = await self._supervisor.work(lease, self)
         finally:
-            if self._live.get(thread) is worker:
-                del self._live[thread]
-                self._services.queue.release(thread)
-        if worker.inbox.queued_at:
-            await self._services.queue.join(thread, worker.inbox.queued_at)
-        if self.draining or worker.journal.strikes or worker.journal.handed_over or thread in self._unreadable:
+            if self._leases.get(thread) is lease:
+                del self._leases[thread]
+                self._queue.release(thread)
+        if lease.is_unreadable:
+            self._unreadable[thread] = True
+        if worker and lease.journal.left_by == "queue":
+            await self._queue.join(thread, worker.admission.queued_at)
+        elif lease.journal.left_by in ("hand_over", "crash"):
             with suppress(*OUTAGE):
-                await self._services.catalog.watch(thread, after=0)
-        await worker.linger()
-        self._started.discard(worker)
+                await self._catalog.watch(thread, after=0)
+        if worker:
+            await self._supervisor.see_out(worker, self)
 
-    def _forward(self, thread: ThreadId, entry: Input, after: float) -> None:
-        store = self._services.store
-
+    async def _forward(self, thread: ThreadId, given: Input, after: float) -> None:
         async def attempt() -> None:
-            if await store.knows(thread):
-                await self.submit(thread, entry)
+            if await self._store.knows(thread):
+                await self.submit(thread, given)
 
-        async def send() -> None:
-            await asyncio.sleep(after)
-            try:
-                await store.persist(thread, attempt, len(entry.model_dump_json()))
-            except IncurableError as error:
-                observe.logger.error("Redis refuses an input", thread=str(thread), reason=str(error))
-                if isinstance(entry, Late) and entry.result.files:
-                    entry.result.files = []
-                    entry.result.content = f"(Its files were too large to store.) {entry.result.content}"
-                    self._forward(thread, entry, 0)
+        await asyncio.sleep(after)
+        try:
+            await self._store.persist(thread, attempt, len(given.model_dump_json()))
+        except IncurableError as error:
+            observe.logger.error("Redis refuses an input", thread=str(thread), reason=str(error))
+            if isinstance(given, LateResult) and given.result.files:
+                given.result.files = []
+                given.result.content = f"(Its files were too large to store.) {given.result.content}"
+                await self._forward(thread, given, after=0)
 
-        self._track(send())
 
-    def _track(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run something that a drain waits for."""
-        task = self._services.spawn(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+def _max_before(given: Input | None) -> int:
+    if isinstance(given, Message):
+        return MAX_BEFORE_MESSAGE
+    return MAX_BEFORE_CLICK if isinstance(given, Click) else MAX_BEFORE_OTHER

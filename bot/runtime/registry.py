@@ -65,7 +65,7 @@ class Registry:
             self._participant(name)
         self.secrets = Secrets([*credentials, *self._variables.values()])
 
-    async def __aenter__(self) -> "Crew":
+    async def __aenter__(self) -> "Registry":
         await asyncio.gather(*map(self._stack.enter_async_context, self.servers.values()))
         # An MCP server's schemas are known only now. One that is down has no tools, and so no faults yet.
         for name, server in self.servers.items():

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from bot.config.schema import EVERYONE, is_group
-from bot.slack import text as words
-from bot.slack.lengths import chunks, clip
+from bot.slack.lengths import chunks, clip, units
 from bot.slack.markdown import defuse
 from bot.slack.splitting import split, weight
 from bot.slack.text import escape, visible
@@ -28,10 +27,11 @@ class Piece:
 
     @property
     def size(self) -> int:
-        return sum(map(words.units, texts(self.blocks)))
+        return sum(map(units, texts(self.blocks)))
 
     @property
     def weight(self) -> int:
+        """How many blocks Slack makes of it."""
         return sum(weight(block["text"]) if block["type"] == "markdown" else 1 for block in self.blocks)
 
 
@@ -106,6 +106,7 @@ def prose_bodies(text: str) -> list[list[Json]]:
 
 
 def texts(value: object) -> Iterable[str]:
+    """Every piece of text in some blocks."""
     if isinstance(value, dict):
         if isinstance(text := value.get("text"), str):
             yield html.unescape(text) if value.get("type") == "mrkdwn" else text
@@ -116,11 +117,11 @@ def texts(value: object) -> Iterable[str]:
             yield from texts(item)
 
 
-def simplified(blocks: Sequence[Json], *, wholly: bool) -> list[Json]:
-    """The same words as plain text, for when Slack refuses them. Controls stay."""
+def simplified(blocks: Sequence[Json]) -> list[Json]:
+    """The same blocks, with other people's Markdown and rich text as plain text, for when Slack refuses those."""
     kept: list[Json] = []
     for block in blocks:
-        if block["type"] in ("markdown", "rich_text") or (wholly and block["type"] != "actions"):
+        if block["type"] in ("markdown", "rich_text"):
             parts = chunks("\n".join(texts(block)), FIELD)
             kept += [{"type": "section", "text": plain(part)} for part in parts if part.strip()]
         else:

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
@@ -13,60 +13,31 @@ from yarl import URL
 
 from bot import observe
 from bot.errors import SetupError
+from bot.slack.errors import DownloadError, RefusedError, SlackError, ThrottledError, UnclearError
+from bot.slack.payloads import Identity
+from pipelines.backoff import backoff
 from pipelines.tools.base import Json
 
-TIMEOUT = 10
-SLACKBOT = "USLACKBOT"  # Slack describes it as a person
-# The beginnings of the error codes which say that the bot cannot use a channel or a thread.
-NO_ACCESS = ("channel_not_found", "not_in_channel", "is_archived", "restricted_action", "cannot_reply", "thread_")
+TIMEOUT = 10  # seconds
 _TAKES_JSON = ("apps.", "chat.", "views.", "agents.", "assistant.")
 _UNCLEAR = {"internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"}
 _BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
 _FILE_HOSTS = (".slack.com", ".slack-gov.com")
 
 
-class SlackError(Exception):
-    pass
-
-
-class RefusedError(SlackError):
-    """Slack said no, and would again."""
-
-    def __init__(self, code: str) -> None:
-        super().__init__(code)
-        self.code = code
-
-
-class ThrottledError(SlackError):
-    """Nothing happened, and it may work after `wait` seconds."""
-
-    def __init__(self, wait: float, code: str = "ratelimited") -> None:
-        super().__init__(code)
-        self.wait, self.code = wait, code
-
-
-class UnclearError(SlackError):
-    """It may or may not have taken effect."""
-
-
-@dataclass(frozen=True)
-class Identity:
-    team: str
-    enterprise: str
-    user: str
-    bot: str
-    url: str
-
-
 class Slack:
+    """The bot's connection to the Web API. `identify` must be called first."""
+
     me: Identity
 
     def __init__(self, session: aiohttp.ClientSession, token: str, api_url: str) -> None:
-        self._session, self._token, self._origin = session, token, URL(api_url).origin()
+        self._session = session
+        self._token = token
+        self._origin = URL(api_url).origin()
         # The SDK's own retry would post twice after a lost answer.
         self.client = AsyncWebClient(token, base_url=api_url, session=session, retry_handlers=[])
         self._blocked: dict[str, float] = {}  # method -> when its 429 ends
-        self.missing: set[str] = set()  # features that this workspace turned out to lack
+        self.missing_features: set[str] = set()  # those that this workspace turned out to lack
 
     async def identify(self) -> None:
         try:
@@ -81,49 +52,74 @@ class Slack:
             auth["team_id"], auth.get("enterprise_id") or "", auth["user_id"], auth["bot_id"], auth["url"]
         )
 
-    async def call(self, method: str, patience: float = TIMEOUT, /, **arguments: Any) -> Json:
+    async def call(self, method: str, timeout: float = TIMEOUT, /, **arguments: Any) -> Json:
         """One attempt. Arguments that are None are left out."""
         if (wait := self._blocked.get(method, 0) - time.monotonic()) > 0:
             raise ThrottledError(wait)
         given = {name: value for name, value in arguments.items() if value is not None}
         body: Json = {"json": given} if method.startswith(_TAKES_JSON) else {"data": given}
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 answer = (await self.client.api_call(method, **body)).data
         except SlackApiError as error:
-            raise self._sorted(method, error.response) from None
+            raise self._classify(method, error.response) from None
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
             raise UnclearError(type(error).__name__) from None
         assert isinstance(answer, dict)
         return answer
 
-    async def call_with_retry(self, method: str, patience: float = 60, /, **arguments: Any) -> Json:
-        """Try for this long. Only for calls that do no harm if they take effect twice."""
-        deadline, pause = time.monotonic() + patience, 0.1
+    async def call_with_retry(self, method: str, retry_for: float = 60, /, **arguments: Any) -> Json:
+        """Try for this many seconds. Use it only for calls that do no harm if they take effect twice."""
+        deadline = time.monotonic() + retry_for
+        failures = 0
         while True:
             try:
                 return await self.call(method, **arguments)
             except (ThrottledError, UnclearError) as error:
-                pause = error.wait if isinstance(error, ThrottledError) else min(pause * 2, 5)
-                if time.monotonic() + pause > deadline:
+                failures += 1
+                wait = error.wait if isinstance(error, ThrottledError) else backoff(failures, first=0.2, longest=5)
+                if time.monotonic() + wait > deadline:
                     raise
-                await asyncio.sleep(pause)
+                await asyncio.sleep(wait)
 
-    async def pages(self, method: str, key: str, patience: float = 60, /, **arguments: Any) -> list[Json]:
+    async def pages(
+        self,
+        method: str,
+        key: str,
+        retry_for: float = 60,
+        /,
+        *,
+        before_each: Callable[[], Awaitable[None]] | None = None,
+        is_enough: Callable[[list[Json]], bool] = lambda items: False,
+        **arguments: Any,
+    ) -> list[Json]:
+        """The items under `key` on every page of a listing, or on as many pages as `is_enough` asks for."""
         items: list[Json] = []
-        cursor = None
+        arguments = {"limit": 999} | arguments
         while True:
-            page = await self.call_with_retry(method, patience, **{"limit": 999, **arguments, "cursor": cursor})
+            if before_each:
+                await before_each()
+            page = await self.call_with_retry(method, retry_for, **arguments)
             items += page.get(key) or []
-            if not (cursor := (page.get("response_metadata") or {}).get("next_cursor")):
+            arguments["cursor"] = (page.get("response_metadata") or {}).get("next_cursor")
+            if not arguments["cursor"] or is_enough(items):
                 return items
 
-    async def tell(self, user: str, channel: str, thread_ts: str | None, text: str, patience: float = 30) -> None:
+    async def messages(self, channel: str, thread_ts: str | None, since: float, retry_for: float = 0) -> list[Json]:
+        """The messages of a thread, or else of the channel, since that time and with their metadata."""
+        method = "conversations.replies" if thread_ts else "conversations.history"
+        query: Json = {"channel": channel, "ts": thread_ts, "oldest": f"{since:.6f}", "include_all_metadata": "true"}
+        return await self.pages(method, "messages", retry_for, **query)
+
+    async def own_posts(self, channel: str, thread_ts: str | None, since: float, retry_for: float = 0) -> list[Json]:
+        """Those of `messages` that the bot wrote. A post whose answer was lost is found among them by its metadata."""
+        return [each for each in await self.messages(channel, thread_ts, since, retry_for) if self.me.wrote(each)]
+
+    async def tell(self, user: str, channel: str, thread_ts: str | None, text: str, retry_for: float = 30) -> None:
         """Say something that only this person sees. Nothing depends on its arriving."""
+        message = {"channel": channel, "user": user, "thread_ts": thread_ts, "text": text}
         try:
-            await self.call_with_retry(
-                "chat.postEphemeral", patience, channel=channel, user=user, thread_ts=thread_ts, text=text
-            )
+            await self.call_with_retry("chat.postEphemeral", retry_for, **message)
         except SlackError as error:
             observe.logger.info("private reply not sent", channel=channel, error=str(error))
 
@@ -134,33 +130,31 @@ class Slack:
 
     async def announce(self, channel: str, key: str, text: str, thread_ts: str | None = None, since: float = 0) -> str:
         """Post mrkdwn that belongs to no log, unless a post with this key exists already. Returns its ts."""
-        method = "conversations.replies" if thread_ts else "conversations.history"
-        query = {"channel": channel, "ts": thread_ts, "oldest": f"{since:.6f}", "include_all_metadata": "true"}
         metadata = {"event_type": "touchline_notice", "event_payload": {"key": key}}
-        for message in await self.pages(method, "messages", 2, **query):
-            if message.get("bot_id") == self.me.bot and message.get("metadata") == metadata:
+        for message in await self.own_posts(channel, thread_ts, since, retry_for=2):
+            if message.get("metadata") == metadata:
                 return str(message["ts"])
         content = {"text": text, "parse": "none", "unfurl_links": False, "unfurl_media": False}
         posted = await self.call("chat.postMessage", channel=channel, thread_ts=thread_ts, metadata=metadata, **content)
         return str(posted["ts"])
 
-    async def download(self, url: str, most: int) -> bytes:
+    async def download(self, url: str, max_bytes: int) -> bytes:
         """A shared file. The token goes only to Slack, and aiohttp drops it if a redirect leaves the origin."""
         address = URL(url)
         at_slack = address.scheme == "https" and (address.host or "").endswith(_FILE_HOSTS)
         if not at_slack and not (address.absolute and address.origin() == self._origin):
-            raise RefusedError("it is kept outside Slack")
+            raise DownloadError("it is kept outside Slack")
         content = bytearray()
         try:
             async with asyncio.timeout(60), self._session.get(address, headers=self._bearer) as response:
                 if response.status != 200:
-                    raise RefusedError(f"Slack answered HTTP {response.status}")
+                    raise DownloadError(f"Slack answered HTTP {response.status}")
                 async for chunk in response.content.iter_any():
                     content += chunk
-                    if len(content) > most:
-                        raise RefusedError(f"it is over {most // 1_000_000} MB")
+                    if len(content) > max_bytes:
+                        raise DownloadError(f"it is over {max_bytes // 1_000_000} MB")
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
-            raise UnclearError("the download failed") from error
+            raise DownloadError("the download failed") from error
         return bytes(content)
 
     async def upload(self, name: str, content: bytes) -> str:
@@ -181,8 +175,9 @@ class Slack:
     def _bearer(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._token}"}
 
-    def _sorted(self, method: str, response: Any) -> SlackError:
-        status, data = getattr(response, "status_code", 500), getattr(response, "data", None)
+    def _classify(self, method: str, response: Any) -> SlackError:
+        status = getattr(response, "status_code", 500)
+        data = getattr(response, "data", None)
         code = str(data.get("error", "")) if isinstance(data, dict) else ""
         if status == 429 or code in ("ratelimited", "rate_limited"):
             observe.THROTTLED.labels(method).inc()

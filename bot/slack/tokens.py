@@ -4,7 +4,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from bot.errors import SetupError
-from bot.slack.client import RefusedError, Slack, SlackError, ThrottledError
+from bot.slack.client import Slack
+from bot.slack.errors import RefusedError, SlackError, ThrottledError
 
 
 class NoAnswerError(SetupError):

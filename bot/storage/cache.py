@@ -1,7 +1,9 @@
-"""Folded states, kept between a thread's workers so that a long log is not read for every click."""
+"""Folding a stored log, and keeping folded states so that a long log is not read again for every click."""
 
 import asyncio
 from dataclasses import dataclass, field
+
+from cachetools import LRUCache
 
 from bot.storage.threads import ThreadStore
 from bot.thread.inputs import ThreadId
@@ -14,42 +16,47 @@ MAX_BYTES = 32_000_000  # of log; a state is about as large
 
 @dataclass
 class Folded:
+    """A state, and how much of the log it covers."""
+
     state: ThreadState = field(default_factory=ThreadState)
     length: int = 0
     last: str = ""  # the id of the last record, which tells this log from any other of its length
-    size: int = 0
+    size: int = 0  # bytes
 
 
-class Cache:
+class StateCache:
+    """The states of threads that parked lately. A state is taken out while it is used, so it has one user at a time."""
+
     def __init__(self) -> None:
-        self._kept: dict[ThreadId, Folded] = {}
-        self._size = 0
+        self._kept = LRUCache[ThreadId, Folded](MAX_BYTES, getsizeof=_counted_size)
 
     def take(self, thread: ThreadId) -> Folded:
-        folded = self._kept.pop(thread, None) or Folded()
-        self._size -= folded.size
-        return folded
+        return self._kept.pop(thread, None) or Folded()
 
     def keep(self, thread: ThreadId, folded: Folded) -> None:
-        self.take(thread)
         self._kept[thread] = folded
-        self._size += folded.size
-        while len(self._kept) > MAX_THREADS or (self._size > MAX_BYTES and len(self._kept) > 1):
-            self.take(next(iter(self._kept)))
 
 
-async def catch_up(store: ThreadStore, thread: ThreadId, folded: Folded | None = None) -> Folded:
+def _counted_size(folded: Folded) -> int:
+    """A small state counts as a 256th of the cache, which limits their number. A huge one fits, but only alone."""
+    return min(max(folded.size, MAX_BYTES // MAX_THREADS), MAX_BYTES)
+
+
+async def fold_log(store: ThreadStore, thread: ThreadId, folded: Folded | None = None) -> Folded:
     """Fold in what the log has gained, or all of it if it is not the log that was folded before."""
     folded = folded or Folded()
     records = await store.records(thread, max(folded.length - 1, 0))
-    if folded.length and not (records and log.record_id(records.pop(0)) == folded.last):
-        return await catch_up(store, thread)
+    if folded.length:
+        if not records or log.record_id(records[0]) != folded.last:
+            return await fold_log(store, thread)
+        del records[0]
     for count, record in enumerate(records, 1):
         for event in log.decode(record):
             folded.state.apply(event)
         if count % 200 == 0:
             await asyncio.sleep(0)  # a long log must not hold up other threads
     if records:
-        folded.length, folded.last = folded.length + len(records), log.record_id(records[-1])
+        folded.length += len(records)
+        folded.last = log.record_id(records[-1])
         folded.size += sum(map(len, records))
     return folded

@@ -1,13 +1,13 @@
 """The connection to Redis, through Docket's client so that Sentinel and Cluster work too."""
 
 import asyncio
-import hashlib
 import math
-import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from docket import Docket
@@ -26,17 +26,16 @@ from redis.exceptions import (
 
 from bot.errors import SetupError
 from bot.observe import logger
+from bot.storage.durability import WAIT_FOR_REPLICA, durability_wait, version, volatility
+from bot.storage.scripts import Key, Script
 
-OUTAGE = (RedisError, RedisClusterException, OSError, TimeoutError)
-SHARED = "{touchline}"  # the hash tag of every key that belongs to no one thread
+OUTAGE = (RedisError, RedisClusterException, OSError, TimeoutError)  # all that a call can raise
 TIMEOUT = 2.5  # Slack waits three seconds for an acknowledgement
 _CONNECTIONS = 32
-_WAIT_FOR_REPLICA = ("WAIT", 1, 2000)
 _REPLICA_GRACE = 6  # seconds; a replica that has left may have been promoted, which takes a moment to hear of
 _LARGE = 250_000  # bytes; Redis closes the connection on a value that is past its limit, which is at least 1 MB
 _SLOWEST = 5_000_000  # bytes a second, for the timeout of a large value
 _MAX_REFUSALS = 5
-_NOW = "local clock = redis.call('TIME') local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
 Result = TypeVar("Result")
 
 
@@ -44,39 +43,42 @@ class IncurableError(Exception):
     """Redis takes other writes, but keeps refusing this one."""
 
 
-class Script:
-    """Lua, with `now` in milliseconds by Redis's clock, so that replicas' clocks need not agree."""
+@dataclass(kw_only=True)
+class _Touch(Script):
+    """The smallest write, which leaves nothing behind."""
 
-    def __init__(self, source: str) -> None:
-        self.source = _NOW + source if re.search(r"\bnow\b", source) else source
-        self.sha = hashlib.sha1(self.source.encode()).hexdigest()
+    scratch: Key
 
-
-_TOUCH = Script("redis.call('SET', KEYS[1], 1, 'PX', 1)")
+    lua = "redis.call('SET', scratch, 1, 'PX', 1)"
 
 
 class Database:
+    """Sends commands and scripts to Redis, each with a timeout."""
+
     def __init__(self, docket: Docket, client: Any) -> None:
-        self.docket, self.client = docket, client
-        self._waits: dict[str, tuple[str | int, ...]] = {}  # by primary
+        self.docket = docket
+        self.client = client
+        self._waits: dict[str, tuple[str | int, ...]] = {}  # by primary, the command that waits until data is safe
         self._run_ids: dict[str, str] = {}  # by primary; a restart or a failover changes it
         self._replicated: dict[str, float] = {}  # when each was last seen with a replica
         self._slots = asyncio.Semaphore(_CONNECTIONS)  # past its size, the pool fails rather than waits
         self._durable_slots = asyncio.Semaphore(_CONNECTIONS)  # apart, since a wait for the disk can take a second
 
-    async def call(self, *command: Any, patience: float = TIMEOUT) -> Any:
-        async with asyncio.timeout(patience), self._slots:
+    async def call(self, *command: Any, timeout: float = TIMEOUT) -> Any:
+        async with asyncio.timeout(timeout), self._slots:
             return await self.client.execute_command(*command)
 
-    async def run(self, script: Script, keys: Sequence[str], *arguments: Any, durably: bool = False) -> Any:
-        """Run a script. It may be sent again after a lost answer, so each one bears being run twice."""
-        rest = (len(keys), *keys, *arguments)
-        send = self._call_durably if durably else self.call
-        patience = TIMEOUT + sum(len(value) for value in arguments if isinstance(value, bytes | str)) / _SLOWEST
+    async def run(self, script: Script, *, durably: bool = False) -> Any:
+        """Run a script. With `durably`, also wait until its writes are on the disk or on a replica."""
+        keys = script.key_values()
+        arguments = script.argument_values()
+        size = sum(len(value) for value in arguments if isinstance(value, bytes | str))
+        timeout = TIMEOUT + size / _SLOWEST
+        send = partial(self._call_durably, keys[0]) if durably else self.call
         try:
-            return await send("EVALSHA", script.sha, *rest, patience=patience)
+            return await send("EVALSHA", script.sha, len(keys), *keys, *arguments, timeout=timeout)
         except NoScriptError:
-            return await send("EVAL", script.source, *rest, patience=patience)
+            return await send("EVAL", script.source, len(keys), *keys, *arguments, timeout=timeout)
 
     async def persist(self, attempt: Callable[[], Awaitable[Result]], scratch_key: str, size: int) -> Result:
         """Try a write of `size` bytes through any outage. Raise `IncurableError` if it is the write that is at fault.
@@ -103,31 +105,34 @@ class Database:
         return self._run_ids.get(_name(self._node_of(key)), "")
 
     async def current_run_id(self, key: str) -> str:
-        await self._inspect(self._node_of(key))
+        node = self._node_of(key)
+        async with asyncio.timeout(TIMEOUT), self._slots:
+            server = await self.client.info("server", **_target(node))
+        self._run_ids[_name(node)] = str(server.get("run_id", ""))
         return self.run_id(key)
 
     async def _takes_writes(self, scratch_key: str) -> bool:
         try:
-            await self.run(_TOUCH, [scratch_key])
+            await self.run(_Touch(scratch=scratch_key))
         except OUTAGE:
             return False
         return True
 
-    async def replicated(self, key: str) -> None:
+    async def wait_for_replica(self, key: str) -> None:
         """Wait until a replica, where there is one, has all that was written to this scratch key's primary."""
-        if self._waits.get(_name(self._node_of(key))) == _WAIT_FOR_REPLICA:
-            await self.run(_TOUCH, [key], durably=True)
+        if self._waits.get(_name(self._node_of(key))) == WAIT_FOR_REPLICA:
+            await self.run(_Touch(scratch=key), durably=True)
 
     def _node_of(self, key: str) -> ClusterNode | None:
         return self.client.get_node_from_key(key) if isinstance(self.client, RedisCluster) else None
 
-    async def _call_durably(self, *command: Any, patience: float) -> Any:
+    async def _call_durably(self, key: str, *command: Any, timeout: float) -> Any:
         """The wait covers only its own connection's writes, so both go in one pipeline."""
-        node = self._node_of(command[3])
-        if not (wait := self._waits.get(_name(node), _WAIT_FOR_REPLICA)):
-            return await self.call(*command, patience=patience)
+        node = self._node_of(key)
+        if not (wait := self._waits.get(_name(node), WAIT_FOR_REPLICA)):
+            return await self.call(*command, timeout=timeout)
         async with (
-            asyncio.timeout(patience + TIMEOUT),
+            asyncio.timeout(timeout + TIMEOUT),
             self._durable_slots,
             self.client.pipeline(transaction=False) as pipeline,
         ):
@@ -144,7 +149,7 @@ class Database:
 
     async def require_durability(self, *, allow_volatile: bool) -> None:
         for server in await self.servers():
-            if _version(server) < (7, 0):
+            if version(server) < (7, 0):
                 raise SetupError(f"Redis {server['redis_version']} is too old: use Redis 7 or Valkey 8, or later.")
             if (fault := volatility(server)) and not allow_volatile:
                 raise SetupError(f"{fault}, or set TOUCHLINE_ALLOW_VOLATILE_REDIS=1 to accept the loss.")
@@ -166,9 +171,10 @@ class Database:
         """Read a primary's `INFO`, and wait from now on for what it offers."""
         async with asyncio.timeout(2 * TIMEOUT):
             server: dict[str, Any] = await self.client.info(**_target(node))
-        name, wait = _name(node), durability_wait([server])
+        name = _name(node)
+        wait = durability_wait([server])
         self._run_ids[name] = str(server.get("run_id", ""))
-        if wait == _WAIT_FOR_REPLICA:
+        if wait == WAIT_FOR_REPLICA:
             self._replicated[name] = time.monotonic()
         elif time.monotonic() < self._replicated.get(name, -math.inf) + _REPLICA_GRACE:
             return server
@@ -202,28 +208,6 @@ def _name(node: ClusterNode | None) -> str:
 
 def _target(node: ClusterNode | None) -> dict[str, Any]:
     return {"target_nodes": node} if node else {}
-
-
-def volatility(server: dict[str, Any]) -> str:
-    """How this server could lose approvals, and how to mend it."""
-    if (policy := server.get("maxmemory_policy", "noeviction")) != "noeviction":
-        return f"Redis evicts keys ({policy}), which would lose threads: set `maxmemory-policy noeviction`"
-    if not server.get("aof_enabled") and not server.get("connected_slaves"):
-        return "Redis has neither a log on disk nor a replica, so a restart would lose threads: set `appendonly yes`"
-    return ""
-
-
-def durability_wait(servers: Sequence[dict[str, Any]]) -> tuple[str | int, ...]:
-    """The command that waits for an update to be safe, where there is one. A failover keeps only what a replica has."""
-    if all(server.get("connected_slaves") for server in servers):
-        return _WAIT_FOR_REPLICA
-    if all(server.get("aof_enabled") and _version(server) >= (7, 2) for server in servers):
-        return ("WAITAOF", 1, 0, 3000)
-    return ()
-
-
-def _version(server: dict[str, Any]) -> tuple[int, ...]:
-    return tuple(int(part) for part in str(server["redis_version"]).split(".")[:2])
 
 
 @asynccontextmanager

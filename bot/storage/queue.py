@@ -8,26 +8,38 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
-from bot.storage.catalog import QUEUED, WATCHED
-from bot.storage.database import OUTAGE, Database, Script
+from bot.storage import keys
+from bot.storage.database import OUTAGE, Database
+from bot.storage.scripts import Key, Script
 from bot.storage.threads import LEASE
 from bot.thread.inputs import ThreadId
 
 _POLL_EVERY = 1  # seconds between looks at what other replicas have queued
 _MAX_TAKEN = 20  # at once, so that a replica with many free places still answers Slack in time
 
-# A thread that is taken goes on the watchdog's list, which puts it back in the queue if its replica dies first.
-_TAKE = Script("""
-local queued, watched = unpack(KEYS)
-local count, due = tonumber(ARGV[1]), ARGV[2]
-local threads = count > 0 and redis.call('ZRANGE', queued, 0, count - 1) or {}
-for _, thread in ipairs(threads) do
-  redis.call('ZREM', queued, thread)
-  redis.call('ZADD', watched, due, thread)
-end
-return {threads, redis.call('ZCARD', queued)}
-""")
+
+@dataclass(kw_only=True)
+class _Take(Script):
+    """Returns the threads that have waited longest, and how many are left.
+
+    A thread that is taken goes on the watchdog's list, which puts it back in the queue if its replica dies first.
+    """
+
+    queued: Key
+    watched: Key
+    count: int
+    due_at: float
+
+    lua = """
+    local threads = count > 0 and redis.call('ZRANGE', queued, 0, count - 1) or {}
+    for _, thread in ipairs(threads) do
+      redis.call('ZREM', queued, thread)
+      redis.call('ZADD', watched, due_at, thread)
+    end
+    return {threads, redis.call('ZCARD', queued)}
+    """
 
 
 class RunQueue:
@@ -54,10 +66,10 @@ class RunQueue:
             self._changed.set()
 
     async def join(self, thread: ThreadId, asked_at: float) -> None:
-        """If this fails, the watchdog puts the thread in the queue."""
+        """Put the thread in the queue. If this fails, the watchdog does it."""
         self._others_wait = True
         with suppress(*OUTAGE):
-            await self._database.call("ZADD", QUEUED, "NX", asked_at, str(thread))
+            await self._database.call("ZADD", keys.QUEUED, "NX", asked_at, str(thread))
         self._changed.set()
 
     async def dispatch(self, start: Callable[[ThreadId], Awaitable[None]]) -> None:
@@ -74,7 +86,8 @@ class RunQueue:
     async def _take(self) -> list[ThreadId]:
         # While nobody is known to wait, new requests take the free places, so none can be promised here.
         free = min(self._limit - len(self._places), _MAX_TAKEN) if self._others_wait else 0
-        taken, left = await self._database.run(_TAKE, [QUEUED, WATCHED], free, time.time() + LEASE)
+        script = _Take(queued=keys.QUEUED, watched=keys.WATCHED, count=free, due_at=time.time() + LEASE)
+        taken, left = await self._database.run(script)
         threads = [ThreadId.parse(thread.decode()) for thread in taken]
         self._places.update(threads)
         self._others_wait = left > 0

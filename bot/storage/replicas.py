@@ -15,13 +15,15 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from redis.asyncio import RedisCluster
 
-from bot.storage.database import OUTAGE, SHARED, TIMEOUT, Database, Script, retry_through_outage
-from bot.storage.spend import PAUSED
-from bot.thread.entries import Attempt
+from bot.storage import keys
+from bot.storage.database import OUTAGE, TIMEOUT, Database, retry_through_outage
+from bot.storage.scripts import Key, Script
+from bot.thread.folds.writes import Attempt
 from bot.thread.inputs import ThreadId
 
 HEARTBEAT_EVERY = 0.5  # seconds
@@ -29,44 +31,74 @@ LATE_AFTER = 1.5  # seconds without a heartbeat, after which a replica may be mi
 FORGET_AFTER = 15  # seconds without a heartbeat, after which Slack is taken to have stopped sending to a dead replica
 RECOVERY = 1  # seconds after an outage of Redis, in which every replica stores the stops that it held
 _ANSWER_WITHIN = 0.2  # seconds in which a replica that is not frozen answers a question
-_HEARTBEATS, _GAP = f"{SHARED}:replicas", f"{SHARED}:gap"
-_CHANNEL = f"{SHARED}:replica:"
 
-_HEARTBEAT = Script("""
-local heartbeats, gap = unpack(KEYS)
-local replica, channel, missed, late_after, forget_after = unpack(ARGV)
-local previous = tonumber(redis.call('ZSCORE', heartbeats, replica))
-if missed == '1' or not previous or now - previous > tonumber(late_after) then redis.call('SET', gap, now) end
-redis.call('ZADD', heartbeats, now, replica)
-for _, other in ipairs(redis.call('ZRANGEBYSCORE', heartbeats, '-inf', now - forget_after)) do
-  if redis.call('SPUBLISH', channel .. other, '') == 0 then
-    redis.call('ZREM', heartbeats, other)
+
+@dataclass(kw_only=True)
+class _Heartbeat(Script):
+    """Returns how many connections this replica's own channel reaches."""
+
+    heartbeats: Key
+    gap: Key
+    replica: str
+    channel_prefix: str
+    missed: bool
+    late_after_ms: int
+    forget_after_ms: int
+
+    lua = """
+    local previous = tonumber(redis.call('ZSCORE', heartbeats, replica))
+    if missed or not previous or now - previous > late_after_ms then redis.call('SET', gap, now) end
+    redis.call('ZADD', heartbeats, now, replica)
+    for _, other in ipairs(redis.call('ZRANGEBYSCORE', heartbeats, '-inf', now - forget_after_ms)) do
+      if redis.call('SPUBLISH', channel_prefix .. other, '') == 0 then
+        redis.call('ZREM', heartbeats, other)
+        redis.call('SET', gap, now)
+      end
+    end
+    return redis.call('SPUBLISH', channel_prefix .. replica, '')
+    """
+
+
+@dataclass(kw_only=True)
+class _Leave(Script):
+    heartbeats: Key
+    gap: Key
+    replica: str
+
+    lua = """
+    redis.call('ZREM', heartbeats, replica)
     redis.call('SET', gap, now)
-  end
-end
-return redis.call('SPUBLISH', channel .. replica, '')
-""")
+    """
 
-_LEAVE = Script("""
-local heartbeats, gap = unpack(KEYS)
-redis.call('ZREM', heartbeats, ARGV[1])
-redis.call('SET', gap, now)
-""")
 
-_CONDITIONS = Script("""
-local heartbeats, gap, paused = unpack(KEYS)
-local latest_gap = tonumber(redis.call('GET', gap)) or now
-if redis.call('ZCOUNT', heartbeats, '-inf', now - ARGV[1]) > 0 then latest_gap = now end
-return {redis.call('EXISTS', paused), latest_gap, now}
-""")
+@dataclass(kw_only=True)
+class _ReadConditions(Script):
+    """While any replica's heartbeat is late, the latest gap is now."""
 
-# Returns how many connections got the question, or 0 if it has been answered. `answer` may be a key that is never set.
-_SEND = Script("""
-local answer = KEYS[1]
-local channel, message = unpack(ARGV)
-if redis.call('EXISTS', answer) == 1 then return 0 end
-return redis.call('SPUBLISH', channel, message)
-""")
+    heartbeats: Key
+    gap: Key
+    paused: Key
+    late_after_ms: int
+
+    lua = """
+    local latest_gap = tonumber(redis.call('GET', gap)) or now
+    if redis.call('ZCOUNT', heartbeats, '-inf', now - late_after_ms) > 0 then latest_gap = now end
+    return {redis.call('EXISTS', paused), latest_gap, now}
+    """
+
+
+@dataclass(kw_only=True)
+class _Send(Script):
+    """Returns how many connections got the message. Nothing is sent if the key `answer` exists."""
+
+    answer: Key
+    channel: str
+    message: str
+
+    lua = """
+    if redis.call('EXISTS', answer) == 1 then return 0 end
+    return redis.call('SPUBLISH', channel, message)
+    """
 
 
 class Conditions(NamedTuple):
@@ -80,12 +112,11 @@ class Conditions(NamedTuple):
 class Replica:
     """This process, as the other replicas see it."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, is_running: Callable[[ThreadId, Attempt], bool]) -> None:
+        """`is_running` says whether an attempt at a write is in progress in this process."""
         self.id = uuid.uuid4().hex[:12]
-        self.on_input: Callable[[ThreadId], None] = lambda thread: None
-        self.is_running: Callable[[ThreadId, Attempt], bool] = lambda thread, attempt: True
-        self.misses_events: Callable[[], bool] = lambda: False
         self._database = database
+        self._is_running = is_running
         self._gaps_noted = 0
         self._gaps_stored = 0
         self._redis_lost_at = -math.inf
@@ -97,10 +128,12 @@ class Replica:
 
     async def conditions(self) -> Conditions:
         """Whether writes are paused, and when the latest gap was. It waits until Redis is back, and a moment longer."""
+        script = _ReadConditions(
+            heartbeats=keys.HEARTBEATS, gap=keys.LATEST_GAP, paused=keys.PAUSED, late_after_ms=int(LATE_AFTER * 1000)
+        )
         while True:
-            keys = [_HEARTBEATS, _GAP, PAUSED]
             try:
-                paused, latest_gap, now = await self._database.run(_CONDITIONS, keys, int(LATE_AFTER * 1000))
+                paused, latest_gap, now = await self._database.run(script)
             except OUTAGE:
                 self._note_outage()
             if time.monotonic() - self._redis_lost_at > RECOVERY:
@@ -112,19 +145,25 @@ class Replica:
 
     async def notify(self, replica: str, thread: ThreadId) -> None:
         """Tell a replica that the inbox of one of its threads has something new."""
-        await self._database.run(_SEND, [_CHANNEL + replica], _CHANNEL + replica, json.dumps([str(thread)]))
+        channel = keys.REPLICA_CHANNEL + replica
+        # This needs no answer. The channel's name stands in for one, since no key has that name.
+        await self._database.run(_Send(answer=channel, channel=channel, message=json.dumps([str(thread)])))
 
     async def may_be_running(self, thread: ThreadId, attempt: Attempt) -> bool:
         """Whether the replica that began a write is still connected, and has not said that the write is over."""
         if not attempt.process:
             return False
         if attempt.process == self.id:
-            return self.is_running(thread, attempt)
+            return self._is_running(thread, attempt)
+
+        question = _Send(
+            answer=_ended_key(thread, attempt),
+            channel=keys.REPLICA_CHANNEL + attempt.process,
+            message=json.dumps([str(thread), *attempt]),
+        )
 
         async def ask() -> bool:
-            question = json.dumps([str(thread), *attempt])
-            keys = [_ended_key(thread, attempt)]
-            return bool(await self._database.run(_SEND, keys, _CHANNEL + attempt.process, question))
+            return bool(await self._database.run(question))
 
         await self.conditions()  # after an outage, the other replica needs a moment to connect again
         if not await retry_through_outage(ask):
@@ -134,58 +173,69 @@ class Replica:
 
     async def beat(self) -> bool:
         """Write one heartbeat. Returns whether this replica's subscription is in place."""
-        if self.misses_events():
-            self.note_gap()
         noted = self._gaps_noted
-        missed = int(noted != self._gaps_stored)
-        limits = int(LATE_AFTER * 1000), FORGET_AFTER * 1000
-        subscribed = await self._database.run(_HEARTBEAT, [_HEARTBEATS, _GAP], self.id, _CHANNEL, missed, *limits)
+        script = _Heartbeat(
+            heartbeats=keys.HEARTBEATS,
+            gap=keys.LATEST_GAP,
+            replica=self.id,
+            channel_prefix=keys.REPLICA_CHANNEL,
+            missed=noted != self._gaps_stored,
+            late_after_ms=int(LATE_AFTER * 1000),
+            forget_after_ms=FORGET_AFTER * 1000,
+        )
+        subscribed = await self._database.run(script)
         self._gaps_stored = noted
         return bool(subscribed)
 
-    async def keep_beating(self) -> None:
+    async def keep_beating(self, may_have_missed_events: Callable[[], bool]) -> None:
         """Write heartbeats, and subscribe anew whenever Redis does not count the subscription, as after a failover."""
         while True:
             await asyncio.sleep(HEARTBEAT_EVERY)
+            if may_have_missed_events():
+                self.note_gap()
             try:
                 if not await self.beat():
                     self._resubscribe = True
             except OUTAGE:
                 self._note_outage()
 
-    async def keep_listening(self) -> None:
+    async def keep_listening(self, on_input: Callable[[ThreadId], None]) -> None:
+        """Answer other replicas' questions, and pass on their word that a thread here has a new input."""
         while True:
             with suppress(*OUTAGE):
-                await self._listen()
+                await self._listen(on_input)
             self._note_outage()
             await asyncio.sleep(0.1)
 
     async def leave(self) -> None:
         with suppress(*OUTAGE):
-            await self._database.run(_LEAVE, [_HEARTBEATS, _GAP], self.id)
+            await self._database.run(_Leave(heartbeats=keys.HEARTBEATS, gap=keys.LATEST_GAP, replica=self.id))
 
     def _note_outage(self) -> None:
         self.note_gap()
         self._redis_lost_at = time.monotonic()
 
-    async def _listen(self) -> None:
+    async def _listen(self, on_input: Callable[[ThreadId], None]) -> None:
         client = self._database.client
         async with client.pubsub() as subscription:
-            await asyncio.wait_for(subscription.ssubscribe(_CHANNEL + self.id), TIMEOUT)
+            await asyncio.wait_for(subscription.ssubscribe(keys.REPLICA_CHANNEL + self.id), TIMEOUT)
             self._resubscribe = False
             read = subscription.get_sharded_message if isinstance(client, RedisCluster) else subscription.get_message
             while not self._resubscribe:
                 message = await read(ignore_subscribe_messages=True, timeout=2 * HEARTBEAT_EVERY)
-                if message and message["data"]:
-                    await self._on_message(*json.loads(message["data"]))
+                if not message or not message["data"]:  # an empty message only counts the subscribers
+                    continue
+                thread, *question = json.loads(message["data"])
+                if question:
+                    await self._answer(ThreadId.parse(thread), Attempt(*question))
+                else:
+                    on_input(ThreadId.parse(thread))
 
-    async def _on_message(self, name: str, *question: str | int) -> None:
-        thread = ThreadId.parse(name)
-        if not question:
-            self.on_input(thread)
-        elif not self.is_running(thread, attempt := Attempt._make(question)):
+    async def _answer(self, thread: ThreadId, attempt: Attempt) -> None:
+        """Only "it is over" is ever said. Silence, as from a frozen replica, means that it may be running."""
+        if not self._is_running(thread, attempt):
             await self._database.call("SET", _ended_key(thread, attempt), 1, "EX", 60)
 
 
 def _ended_key(thread: ThreadId, attempt: Attempt) -> str:
-    return f"{SHARED}:ended:{attempt.process}:{thread.ts}:{attempt.call_id}:{attempt.number}"
+    return keys.ended_attempt(attempt.process, thread, attempt.call_id, attempt.number)

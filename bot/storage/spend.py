@@ -1,35 +1,49 @@
-"""Daily totals of spend, which hold no content and outlive the logs, and the switch that pauses writes."""
+"""Daily totals of spend. They hold no content, and outlive the logs."""
 
 import asyncio
-import time
 import uuid
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from bot.config.schema import Config
-from bot.storage.database import OUTAGE, SHARED, Database, Script
+from bot.storage import keys
+from bot.storage.database import OUTAGE, Database
+from bot.storage.scripts import Key, Script
 from pipelines.events import Usage
 
-_DAYS, PAUSED = f"{SHARED}:usage:days", f"{SHARED}:paused"
-_ALL = "*"
+_ALL_CHANNELS = "*"
 
-_ADD = Script("""
-local days, usage, spent, batch = unpack(KEYS)
-if #ARGV > 1 and redis.call('SET', batch, 1, 'NX', 'EX', 3600) then
-  redis.call('SADD', days, ARGV[1])
-  for i = 2, #ARGV, 2 do
-    redis.call('HINCRBYFLOAT', string.find(ARGV[i], '|', 1, true) and usage or spent, ARGV[i], ARGV[i + 1])
-  end
-  redis.call('EXPIRE', spent, 172800)
-end
-return redis.call('HGETALL', spent)
-""")
+
+@dataclass(kw_only=True)
+class _Add(Script):
+    """Adds a batch once, and returns the day's dollars by channel."""
+
+    days: Key
+    usage: Key
+    spent: Key
+    batch: Key
+    day: str
+    amounts: dict[str, float]
+    dollars: dict[str, float]
+
+    lua = """
+    if next(amounts) and redis.call('SET', batch, 1, 'NX', 'EX', 3600) then
+      redis.call('SADD', days, day)
+      for field, amount in pairs(amounts) do redis.call('HINCRBYFLOAT', usage, field, amount) end
+      for channel, amount in pairs(dollars) do redis.call('HINCRBYFLOAT', spent, channel, amount) end
+      redis.call('EXPIRE', spent, 172800)
+    end
+    return redis.call('HGETALL', spent)
+    """
 
 
 class Total(NamedTuple):
+    """One figure for one day, channel, requester and agent."""
+
     day: str
     channel: str
     user: str
@@ -38,33 +52,40 @@ class Total(NamedTuple):
     amount: float
 
 
+@dataclass
+class _Batch:
+    amounts: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by "channel|user|measure|agent"
+    dollars: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by channel, for the daily limits
+
+
 class SpendLedger:
     """Spend is added up here and stored each second, so replicas see each other's that much later."""
 
     def __init__(self, database: Database, config: Config) -> None:
-        self._database, self._config, self._zone = database, config, ZoneInfo(config.timezone)
-        self._unsent: dict[str, float] = defaultdict(float)
-        self._sending: tuple[str, str, dict[str, float]] | None = None
-        self._spent: dict[str, float] = {}
+        self._database = database
+        self._config = config
+        self._zone = ZoneInfo(config.timezone)
+        self._unsent = _Batch()
+        self._sending: _Add | None = None  # kept until Redis answers
+        self._stored_dollars: dict[str, float] = {}
         self._lock = asyncio.Lock()
 
     def add(self, channel: str, user: str, agent: str, usage: Usage) -> None:
         for measure, amount in (("calls", 1), ("input", usage.input), ("output", usage.output), ("cost", usage.cost)):
-            self._unsent[f"{channel}|{user}|{measure}|{agent}"] += amount
-        self._unsent[_ALL] += usage.cost
-        self._unsent[channel] += usage.cost
+            self._unsent.amounts[f"{channel}|{user}|{measure}|{agent}"] += amount
+        self._unsent.dollars[_ALL_CHANNELS] += usage.cost
+        self._unsent.dollars[channel] += usage.cost
 
     def exhausted(self, channel: str) -> str | None:
         """Which daily limit is spent, in plain words."""
-        limits = ((_ALL, self._config.limits.usd_per_day), (channel, self._config.channel(channel).usd_per_day))
-        for key, limit in limits:
-            in_flight = self._sending[2].get(key, 0) if self._sending else 0
-            if limit and self._spent.get(key, 0) + in_flight + self._unsent.get(key, 0) >= limit:
-                whose = "The" if key == _ALL else "This channel's"
+        limits = {_ALL_CHANNELS: self._config.limits.usd_per_day, channel: self._config.channel(channel).usd_per_day}
+        for where, limit in limits.items():
+            if limit and self._dollars_today(where) >= limit:
+                whose = "The" if where == _ALL_CHANNELS else "This channel's"
                 return f"{whose} daily limit of ${limit:g} is spent. It starts again at midnight ({self._zone})."
         return None
 
-    async def keep(self) -> None:
+    async def keep_storing(self) -> None:
         while True:
             await asyncio.sleep(1)
             with suppress(*OUTAGE):
@@ -74,30 +95,35 @@ class SpendLedger:
         """Store all that was added. A batch that got no answer goes first, as it was, so that it counts once."""
         async with self._lock:
             if self._sending:
-                await self._send(*self._sending)
-            today = datetime.now(self._zone).date().isoformat()
-            self._sending, self._unsent = (uuid.uuid4().hex, today, self._unsent), defaultdict(float)
-            await self._send(*self._sending)
+                await self._send(self._sending)
+            day = datetime.now(self._zone).date().isoformat()
+            self._sending = _Add(
+                days=keys.USAGE_DAYS,
+                usage=keys.usage(day),
+                spent=keys.spent(day),
+                batch=keys.usage_batch(uuid.uuid4().hex),
+                day=day,
+                amounts=self._unsent.amounts,
+                dollars=self._unsent.dollars,
+            )
+            self._unsent = _Batch()
+            await self._send(self._sending)
 
-    async def _send(self, batch: str, day: str, amounts: dict[str, float]) -> None:
-        keys = [_DAYS, f"{SHARED}:usage:{day}", f"{SHARED}:spent:{day}", f"{SHARED}:usage:batch:{batch}"]
-        spent = await self._database.run(_ADD, keys, day, *(value for pair in amounts.items() for value in pair))
-        self._spent = {key.decode(): float(amount) for key, amount in zip(spent[::2], spent[1::2], strict=True)}
+    def _dollars_today(self, channel: str) -> float:
+        on_the_way = self._sending.dollars.get(channel, 0) if self._sending else 0
+        return self._stored_dollars.get(channel, 0) + on_the_way + self._unsent.dollars.get(channel, 0)
+
+    async def _send(self, script: _Add) -> None:
+        spent = await self._database.run(script)
+        pairs = zip(spent[::2], spent[1::2], strict=True)
+        self._stored_dollars = {channel.decode(): float(amount) for channel, amount in pairs}
         self._sending = None
 
 
 async def read_totals(database: Database) -> list[Total]:
     totals = []
-    for day in sorted(day.decode() for day in await database.call("SMEMBERS", _DAYS)):
-        for key, amount in (await database.call("HGETALL", f"{SHARED}:usage:{day}")).items():
+    for day in sorted(day.decode() for day in await database.call("SMEMBERS", keys.USAGE_DAYS)):
+        for key, amount in (await database.call("HGETALL", keys.usage(day))).items():
             channel, user, measure, agent = key.decode().split("|", 3)
             totals.append(Total(day, channel, user, agent, measure, float(amount)))
     return totals
-
-
-async def is_paused(database: Database) -> bool:
-    return bool(await database.call("EXISTS", PAUSED))
-
-
-async def set_paused(database: Database, paused: bool) -> None:
-    await database.call(*(("SET", PAUSED, time.time()) if paused else ("DEL", PAUSED)))

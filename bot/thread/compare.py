@@ -1,53 +1,90 @@
-"""Compares a thread in Slack with its log, after a gap. Everything here is pure."""
+"""Compares a thread in Slack with its log, after a gap in which events could have been missed."""
 
-from bot.slack.client import Identity
-from bot.thread.entries import Label
+from bot.slack.payloads import Identity
 from bot.thread.inputs import Deletion, Input, Message, Stop, ThreadId
+from bot.thread.labels import labels_on
 from bot.thread.parse import parse_event, stop_reactors
-from bot.thread.state import ThreadState, requests
+from bot.thread.runs import asked_at, requests
+from bot.thread.state import ThreadState
 from pipelines.tools.base import Json
 
-SETTLED_AFTER = 10  # seconds after which Slack surely lists a message that was posted
+LISTED_AFTER = 10  # seconds after which Slack surely lists a message that was posted
 
 
 def missed_inputs(state: ThreadState, thread: ThreadId, me: Identity, messages: list[Json], now: float) -> list[Input]:
     """What people did during the live run that the log lacks, stops first. The inbox drops any that it has had."""
-    assert state.live
-    asked = requests(state.live)[0].ts
-    found: list[Input] = []
-    for raw in messages:
-        ts = raw["ts"]
-        target = "" if ts == thread.ts else ts
-        if not target or float(ts) >= float(asked):
-            earliest = max(ts, asked, key=float)  # Slack does not say when a reaction was added
-            users = [user for user in stop_reactors(raw) if (target, user) not in state.stop_reactions]
-            found += [Stop(id=f"stop:{asked}:{ts}:{user}", ts=earliest, user=user, target=target) for user in users]
-        if float(ts) > float(asked) and ts not in state.seen:
-            place = {"channel": thread.channel, "channel_type": "im" if thread.channel.startswith("D") else "channel"}
-            if parsed := parse_event(raw | place, me, shared=False):
-                found.append(parsed[1])
-    listed = {raw["ts"] for raw in messages}
-    for card in state.cards.values():
-        gone = [ts for ts in card.messages if ts not in listed and float(asked) < float(ts) < now - SETTLED_AFTER]
-        found += [Deletion(id=f"deleted:{ts}", ts=ts) for ts in gone]
+    found = [
+        *_reactions(state, thread, messages),
+        *_deleted_cards(state, messages, now),
+        *_unseen_messages(state, thread, me, messages),
+    ]
     return sorted(found, key=lambda given: isinstance(given, Message))
 
 
 def unknown_posts(state: ThreadState, me: Identity, messages: list[Json]) -> list[str]:
     """Our messages since the live run's request that the log neither knows nor owes. They show that it lost its end."""
     assert state.live
-    asked = float(requests(state.live)[0].ts)
-    ours = (raw for raw in messages if raw.get("bot_id") == me.bot or raw.get("user") == me.user)
-    return [raw["ts"] for raw in ours if float(raw["ts"]) > asked and not _is_accounted_for(state, raw)]
+    since = asked_at(state.live)
+    ours = [raw for raw in messages if me.wrote(raw) and float(raw["ts"]) > since]
+    return [raw["ts"] for raw in ours if not _is_accounted_for(state, raw)]
+
+
+def shows_lost_decision(state: ThreadState, messages: list[Json]) -> bool:
+    """Whether a card that the log takes for open has lost its buttons in Slack, and so has been decided."""
+    by_ts = {raw["ts"]: raw for raw in messages}
+    for card in state.cards.open.values():
+        is_fully_posted = card.key not in state.outbox.entries
+        # Each button's value holds its card's key.
+        if is_fully_posted and card.ts in by_ts and card.key not in str(by_ts[card.ts].get("blocks")):
+            return True
+    return False
+
+
+def _reactions(state: ThreadState, thread: ThreadId, messages: list[Json]) -> list[Input]:
+    assert state.live
+    request = requests(state.live)[0].ts
+    stops: list[Input] = []
+    for raw in messages:
+        ts = raw["ts"]
+        target = "" if ts == thread.ts else ts
+        if target and float(ts) < float(request):
+            continue
+        earliest = max(ts, request, key=float)  # Slack does not say when a reaction was added
+        for user in stop_reactors(raw):
+            if (target, user) not in state.heard.stop_reactions:
+                stops.append(Stop(id=f"stop:{request}:{ts}:{user}", ts=earliest, user=user, target=target))
+    return stops
+
+
+def _unseen_messages(state: ThreadState, thread: ThreadId, me: Identity, messages: list[Json]) -> list[Input]:
+    assert state.live
+    since = asked_at(state.live)
+    place = {"channel": thread.channel, "channel_type": "im" if thread.channel.startswith("D") else "channel"}
+    found: list[Input] = []
+    for raw in messages:
+        is_unseen = float(raw["ts"]) > since and raw["ts"] not in state.heard.seen
+        if is_unseen and (parsed := parse_event(raw | place, me, shared=False)):
+            _, given = parsed
+            found.append(given)
+    return found
+
+
+def _deleted_cards(state: ThreadState, messages: list[Json], now: float) -> list[Input]:
+    assert state.live
+    since = asked_at(state.live)
+    listed = {raw["ts"] for raw in messages}
+    posted = [ts for card in state.cards.open.values() for ts in card.messages]
+    gone = [ts for ts in posted if ts not in listed and since < float(ts) < now - LISTED_AFTER]
+    return [Deletion(id=f"deleted:{ts}", ts=ts) for ts in gone]
 
 
 def _is_accounted_for(state: ThreadState, raw: Json) -> bool:
-    if raw["ts"] in state.posts or raw["ts"] in state.made:
+    outbox = state.outbox
+    if raw["ts"] in outbox.posts or raw["ts"] in outbox.known:
         return True
     if files := raw.get("files"):
-        return all(file.get("id") in state.made for file in files)
-    if metadata := raw.get("metadata"):
-        labels = (metadata.get("event_payload") or {}).get("labels", "").split()
-        return all(Label.parse(label).key in state.made for label in labels)
-    unconfirmed = state.doubts.get("thread")
+        return all(file.get("id") in outbox.known for file in files)
+    if raw.get("metadata"):
+        return all(label.key in outbox.known for label in labels_on(raw))
+    unconfirmed = outbox.unconfirmed.get("thread")
     return unconfirmed is not None and unconfirmed.stream  # a stream has no metadata until it is finished

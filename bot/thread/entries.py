@@ -1,7 +1,7 @@
-"""The things that a thread shows. Views draw them, and delivery posts them."""
+"""The things that a thread shows. The folds make them, views draw them, and delivery posts them."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal
 
 from bot.thread.events import Decision, Lane, Terms
 from pipelines.engine.records import Call, Reply, Run
@@ -9,33 +9,40 @@ from pipelines.events import LateResultEvent
 from pipelines.tools.base import File, Json
 
 CardKind = Literal["approval", "question", "outcome", "limit"]
+CardEnding = Decision | Literal["cancelled", "resolved"]  # the last two are nobody's decision
 CardWarning = Literal["", "ran", "unsure", "running", "changed", "restored"]
 
 
 @dataclass(eq=False, kw_only=True)
 class Entry:
+    """One thing to show. It is drawn as one or more pieces, each of which fits a message."""
+
     key: str
     at: float
-    posted: int = 0  # how many of its pieces
+    posted: int = 0  # how many of its pieces have been posted
 
     lane: ClassVar[Lane] = "thread"
 
     @property
     def urgent(self) -> bool:
+        """Whether it is posted at once. Otherwise it waits a little for spare quota."""
         return True
 
     @property
     def look(self) -> str:
-        """Changes whenever it should be drawn again."""
+        """A short text that changes whenever the entry should be drawn again."""
         return ""
 
     @property
     def final(self) -> bool:
+        """Whether its look will never change again."""
         return True
 
 
 @dataclass(eq=False, kw_only=True)
 class Card(Entry):
+    """A decision that the run waits for. It is open until it has a `decision`."""
+
     kind: CardKind
     run: Run
     call: Call | None = None
@@ -43,7 +50,7 @@ class Card(Entry):
     reason: str = ""  # why an outcome is unknown, or which limit was reached
     warning: CardWarning = ""
     terms: Terms | None = None  # it is not shown until it has them
-    revision: int = 0
+    revision: int = 0  # counts the changes to an open card
     votes: list[str] = field(default_factory=list)
     copied: bool = False
     reminded: bool = False
@@ -51,10 +58,10 @@ class Card(Entry):
     messages: list[str] = field(default_factory=list)  # the ts of each message that shows a part of it
     settled_at: float = 0
     doubted: bool = False  # it was approved before the log was found to be in doubt, so its call may have run
-    decision: Decision | Literal["cancelled", "resolved"] | None = None
+    decision: CardEnding | None = None
     by: list[str] = field(default_factory=list)
     note: str = ""
-    editor: str = ""
+    editor: str = ""  # whose edit of an earlier card made this one
 
     @property
     def reply_id(self) -> str:
@@ -71,6 +78,8 @@ class Card(Entry):
 
 @dataclass(eq=False, kw_only=True)
 class Copy(Entry):
+    """A card, shown again in a place where its approvers will see it."""
+
     card: Card
     place: str  # a channel or a person
     reminder: bool
@@ -98,6 +107,8 @@ class Redirect(Entry):
 
 @dataclass(eq=False, kw_only=True)
 class Summary(Entry):
+    """A member's report to its leader."""
+
     reply: Reply
 
     @property
@@ -107,6 +118,8 @@ class Summary(Entry):
 
 @dataclass(eq=False, kw_only=True)
 class Judgement(Entry):
+    """A goalkeeper's verdict on one round."""
+
     goalkeeper: Reply
     round: int
 
@@ -140,26 +153,38 @@ class Failure(Entry):
 
 @dataclass(eq=False, kw_only=True)
 class Notice(Entry):
+    """A line from the server itself, in mrkdwn."""
+
     text: str
 
 
 @dataclass(eq=False, kw_only=True)
-class LateResult(Entry):
+class LateResultNotice(Entry):
+    """The result of a write that had been given up on."""
+
     result: LateResultEvent
 
 
 @dataclass(eq=False, kw_only=True)
 class Upload(Entry):
+    """A file that a tool or a model made."""
+
     file: File
 
 
 @dataclass(eq=False, kw_only=True)
-class Plan(Entry):
+class TaskList(Entry):
+    """The run's assignments and how far each has got, shown as Slack's plan block."""
+
     run: Run
     tasks: list[Call] = field(default_factory=list)
     waiting: set[Reply] = field(default_factory=set)  # those with an open card, and all above them
 
     lane = "progress"
+
+    @property
+    def shown_tasks(self) -> list[Call]:
+        return self.tasks[-50:]  # Slack's block holds no more
 
     def state_of(self, task: Call) -> str:
         if task.status:
@@ -168,7 +193,8 @@ class Plan(Entry):
 
     @property
     def look(self) -> str:
-        return "".join(self.state_of(task)[0] for task in self.tasks[-50:]) + str(len(self.tasks))
+        initials = "".join(self.state_of(task)[0] for task in self.shown_tasks)
+        return f"{initials}{len(self.tasks)}"
 
     @property
     def final(self) -> bool:
@@ -176,7 +202,7 @@ class Plan(Entry):
 
 
 @dataclass(eq=False, kw_only=True)
-class Joined(Entry):
+class AlertCount(Entry):
     """How many alerts joined the first."""
 
     count: int = 0
@@ -192,31 +218,6 @@ class Joined(Entry):
         return False
 
 
-class Attempt(NamedTuple):
-    """One start of a write."""
-
-    call_id: str
-    number: int
-    process: str  # empty if it is not known
-
-
-class Label(NamedTuple):
-    """Names one piece of an entry as it was drawn. A post carries its labels, so that it can be found again."""
-
-    key: str
-    piece: int
-    pieces: int
-    look: str
-
-    def __str__(self) -> str:
-        return "/".join(map(str, self))
-
-    @classmethod
-    def parse(cls, text: str) -> "Label":
-        key, piece, pieces, look = text.split("/")
-        return cls(key, int(piece), int(pieces), look)
-
-
 @dataclass(eq=False)
 class Sent:
     """A message in Slack that may have to be drawn again."""
@@ -224,12 +225,16 @@ class Sent:
     channel: str
     ts: str
     at: float
-    pieces: list[tuple[Entry, int]]
-    looks: list[str]
+    pieces: list[tuple[Entry, int]]  # each entry, and which of its pieces this message holds
+    looks: list[str]  # as Slack shows them
 
     @property
     def current_looks(self) -> list[str]:
         return [entry.look for entry, _ in self.pieces]
+
+    @property
+    def is_stale(self) -> bool:
+        return self.looks != self.current_looks
 
     @property
     def final(self) -> bool:

@@ -1,4 +1,4 @@
-"""What the server adds to the pipeline's log: who said and decided what, and what reached Slack."""
+"""What the server adds to the library's log: who said and decided what, and what reached Slack."""
 
 from typing import Literal
 
@@ -12,33 +12,40 @@ Decision = Literal[
 Lane = Literal["thread", "copies", "progress"]  # each posts one message at a time
 
 
+# What people say
+
+
 class SlackMsg(Msg):
+    """A message, with where it came from in Slack."""
+
     ts: str = ""
     user: str = ""  # empty for a bot
     owner: str = ""  # a user or group that stands in for the requester
 
 
-class Heard(MessageEvent):
+class MessageHeard(MessageEvent, stored_as="Heard"):
+    """A message from Slack, an alert or a schedule's prompt enters the conversation."""
+
     msg: SlackMsg
     alert: bool = False
     caught_up: bool = False  # every earlier message of the thread has been heard
 
 
-class Used(Event):
+class MessageUsed(Event, stored_as="Used"):
     """A message that settled a card, and so is not passed on as well."""
 
     ts: str
     user: str
 
 
-class Standing(Event):
+class GuestNoted(Event, stored_as="Standing"):
     """Whether someone who takes part is a guest, since `everyone` must not come to cover what they said or voted."""
 
     user: str
     guest: bool
 
 
-class StopHeard(Event):
+class StopHeard(Event, stored_as="StopHeard"):
     """Kept because Slack may deliver a request after the stop that was meant for it."""
 
     ts: str
@@ -51,22 +58,25 @@ class StopHeard(Event):
     target: str = ""  # the message that was reacted to; empty for the thread's first
 
 
-class OldReactions(Event):
+class OldReactions(Event, stored_as="OldReactions"):
     """These people's stop reactions were on the thread's first message before the next run was asked for."""
 
     users: list[str]
 
 
-class LogDoubted(Event):
+class LogDoubted(Event, stored_as="LogDoubted"):
     """The log may have lost its end, as after a restore, so the live run's writes may have run already."""
 
     posts: list[str] = []  # our messages in Slack that the log did not know
 
 
-class AttemptEnded(Event):
+class AttemptEnded(Event, stored_as="AttemptEnded"):
     """The write that a card asks about is no longer running, so it may be run again."""
 
     card: str
+
+
+# Cards
 
 
 class Terms(BaseModel):
@@ -75,38 +85,44 @@ class Terms(BaseModel):
     approvers: list[str]
     as_requester: bool = False  # the approvers stand for the requester, so they must still be allowed to ask
     quorum: int = 1
-    barred: list[str] = []
+    barred: list[str] = []  # who took part in asking, where the policy does not let them approve
     void: list[str] = []  # votes that do not count under these terms
     expires: float
     remind: float = 0
-    too_few: bool = False
+    too_few: bool = False  # fewer people may approve than the quorum needs
 
 
-class TermsSet(Event):
+class TermsSet(Event, stored_as="TermsSet"):
+    """A card gets its terms, or they have changed with the config or a group."""
+
     card: str
     terms: Terms
 
 
-class Voted(Event):
+class Voted(Event, stored_as="Voted"):
+    """Someone approves. The card is settled once enough people have."""
+
     card: str
     user: str
 
 
-class Edited(Event):
+class CallEdited(Event, stored_as="Edited"):
     """The call's new card comes from this person's edit, which counts as their vote."""
 
     call_id: str
     user: str
 
 
-class Settled(Event):
+class CardSettled(Event, stored_as="Settled"):
+    """A card is decided. The library's event that carries the decision to the call follows it."""
+
     card: str
     decision: Decision
     by: list[str] = []
     note: str = ""
 
 
-class Copied(Event):
+class CardCopied(Event, stored_as="Copied"):
     """The card should also be posted in these channels, or to these people."""
 
     card: str
@@ -114,24 +130,27 @@ class Copied(Event):
     reminder: bool = False
 
 
-class Noticed(Event):
+# What reaches Slack
+
+
+class NoticeAdded(Event, stored_as="Noticed"):
     """Something to say in the thread. `text` is mrkdwn, with whatever is not ours already escaped."""
 
     text: str
 
 
-class Posting(Event):
-    """Logged before each post. Until `Posted` follows, the post may or may not exist."""
+class PostStarted(Event, stored_as="Posting"):
+    """Logged before each post. Until `PostEnded` follows, the post is unconfirmed: it may or may not exist."""
 
     lane: Lane = "thread"
     channel: str = ""  # empty for the thread itself
-    stream: bool = False  # which carries no label until it is finished
-    file: str = ""
-    label: str = ""  # of a file, which cannot carry it
+    stream: bool = False  # a stream carries no label until it is finished
+    file: str = ""  # Slack's id for a file that is being shared
+    label: str = ""  # that file's label, since a file cannot carry one
 
 
-class Posted(Event):
-    """With no labels, it says that nothing was posted."""
+class PostEnded(Event, stored_as="Posted"):
+    """A post has landed, and shows what its labels name. With no labels, nothing was posted."""
 
     lane: Lane | None = "thread"
     channel: str = ""
@@ -139,30 +158,34 @@ class Posted(Event):
     labels: list[str] = []
 
 
-class Streaming(Event):
+class StreamChanged(Event, stored_as="Streaming"):
+    """The thread shows an unfinished stream in this message."""
+
     ts: str = ""  # empty once the stream is gone
 
 
-class Redrawn(Event):
+class Redrawn(Event, stored_as="Redrawn"):
+    """A message was updated, and now shows its entries with these looks."""
+
     channel: str = ""
     ts: str
     looks: list[str]
 
 
-class PostDeleted(Event):
+class PostDeleted(Event, stored_as="PostDeleted"):
     """Someone deleted one of our messages in the thread."""
 
     ts: str
 
 
-class Redirected(Event):
+class Redirected(Event, stored_as="Redirected"):
     """Slack refused these entries in the thread, so they go to these people by direct message."""
 
     keys: list[str]
     users: list[str]
 
 
-class Dropped(Event):
+class Dropped(Event, stored_as="Dropped"):
     """Slack will never take these entries."""
 
     keys: list[str]

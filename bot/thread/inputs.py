@@ -1,4 +1,4 @@
-"""What an inbox holds. `id` is what makes a redelivery recognisable."""
+"""What a thread's inbox holds. An input's `id` is the same each time that Slack delivers it, so it is stored once."""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -12,6 +12,8 @@ Verb = Literal["approve", "deny", "edit", "happened", "again", "skip", "answer",
 
 
 class ThreadId(NamedTuple):
+    """Names a thread by its workspace, its channel and its first message."""
+
     team: str
     channel: str
     ts: str
@@ -25,6 +27,8 @@ class ThreadId(NamedTuple):
 
 
 class Message(BaseModel):
+    """Something that a person or another bot said."""
+
     kind: Literal["message"] = "message"
     id: str
     ts: str
@@ -33,7 +37,7 @@ class Message(BaseModel):
     text: str = ""
     files: list[Json] = []
     direct: bool = False  # a mention of the bot, or a direct message
-    to_others: bool = False
+    to_others: bool = False  # it mentions someone else
     shared: bool = False  # in a channel shared with another organisation
     too_long: bool = False
 
@@ -44,8 +48,15 @@ class Place(BaseModel):
     channel: str
     thread_ts: str | None = None
 
+    @classmethod
+    def of_message(cls, thread: ThreadId, ts: str) -> "Place":
+        """Slack hides a private reply in a thread that has no replies yet, so that one goes to the channel."""
+        return cls(channel=thread.channel, thread_ts=None if ts == thread.ts else thread.ts)
+
 
 class Stop(BaseModel):
+    """Someone wants the live run stopped: by typing, a reaction, a button or the command line."""
+
     kind: Literal["stop"] = "stop"
     id: str
     ts: str
@@ -61,6 +72,8 @@ class Stop(BaseModel):
 
 
 class Click(BaseModel):
+    """A press of a card's button, or a dialog that was saved."""
+
     kind: Literal["click"] = "click"
     id: str
     user: str
@@ -86,19 +99,30 @@ class Trigger(BaseModel):
     shared: bool = False
 
 
-class Late(BaseModel):
+class LateResult(BaseModel):
+    """The result of a write that ended after its worker had given up on it."""
+
     kind: Literal["late"] = "late"
     id: str
     result: LateResultEvent
 
+    @classmethod
+    def of(cls, result: LateResultEvent) -> "LateResult":
+        return cls(id=f"late:{result.call_id}:{result.attempt}", result=result)
 
-class Stray(BaseModel):
+
+class StrayPost(BaseModel):
     """A post by a worker that had lost the lease without knowing it yet."""
 
     kind: Literal["stray"] = "stray"
     id: str
-    channel: str
+    channel: str  # empty for the thread itself
     ts: str
+    labels: list[str] = []  # a stream has none
+
+    @classmethod
+    def of(cls, channel: str, ts: str, labels: list[str]) -> "StrayPost":
+        return cls(id=f"stray:{ts}", channel=channel, ts=ts, labels=labels)
 
 
 class Deletion(BaseModel):
@@ -109,5 +133,5 @@ class Deletion(BaseModel):
     ts: str
 
 
-Input = Message | Stop | Click | Trigger | Late | Stray | Deletion
+Input = Message | Stop | Click | Trigger | LateResult | StrayPost | Deletion
 INPUT: TypeAdapter[Input] = TypeAdapter(Annotated[Input, Field(discriminator="kind")])

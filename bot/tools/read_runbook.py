@@ -1,4 +1,4 @@
-"""A folder of Markdown files, as a tool."""
+"""`read_runbook`: a folder of Markdown files, as a tool. Each agent with `runbooks` gets its own."""
 
 import os
 import re

@@ -8,6 +8,7 @@ from bot.slack.lengths import chunks, clip, units
 from bot.slack.text import escape, visible
 from bot.thread.entries import Card
 from bot.thread.inputs import ThreadId
+from bot.views.controls import controls
 from pipelines.tools.base import Json
 
 ARGUMENT_ROOM = 8_500  # characters a message, leaving room for the head, and for the foot as it grows
@@ -53,17 +54,19 @@ def card_pieces(card: Card, thread: ThreadId, origin: str = "") -> list[Piece]:
     elif card.kind == "outcome" and not card.decision:
         foot.insert(0, b.context(_CHECK_FIRST))
     if not card.decision:
-        foot.append({"type": "actions", "elements": _controls(card, f"{thread} {card.key}")})
+        foot.append({"type": "actions", "elements": controls(card, thread)})
         title = f":raised_hand: {title}"
     return b.framed([*([b.context(origin)] if origin else []), b.section(title)], bodies, foot, preview)
 
 
 def heading(card: Card) -> tuple[str, str]:
-    """In mrkdwn, and in plain words."""
+    """The card's title in mrkdwn, and in plain words for its notification."""
     if card.call is None:
         return f"*Limit reached.* {escape(card.reason)}", f"Limit reached. {card.reason}"
-    name, tool = card.call.reply.name, card.call.name
-    who, what = f"*{escape(name)}*", b.literal(tool, 200)
+    name = card.call.reply.name
+    tool = card.call.name
+    who = f"*{escape(name)}*"
+    what = b.literal(tool, 200)
     if card.kind == "question":
         return f"{who} has a question", f"{name} has a question"
     if card.kind == "outcome":
@@ -99,24 +102,6 @@ def _decision(card: Card) -> str:
     return _DECISIONS[card.decision] + by + (f": {b.literal(card.note, 300)}" if card.note and card.by else "")
 
 
-def _controls(card: Card, ids: str) -> list[Json]:
-    """They carry ids only, so nothing in a click can change what runs."""
-    stop = b.button("Stop run", "stop", ids)
-    match card.kind:
-        case "approval":
-            options = [("Edit", "edit"), ("Deny with reason", "reason")]
-            menu = [{"text": b.plain(label), "value": f"{verb} {ids}"} for label, verb in options]
-            decide = [b.button("Approve", "approve", ids, "primary"), b.button("Deny", "deny", ids, "danger")]
-            return [*decide, stop, {"type": "overflow", "action_id": "more", "options": menu}]
-        case "outcome":
-            again = [] if card.warning == "running" else [b.button("Run again", "again", ids, "danger")]
-            return [b.button("It happened", "happened", ids, "primary"), *again, b.button("Skip", "skip", ids), stop]
-        case "question":
-            labels = (clip(choice, 75) or "(blank)" for choice in card.arguments["choices"])
-            return [*(b.button(label, f"answer:{at}", ids) for at, label in enumerate(labels)), stop]
-    return [b.button("Continue", "continue", ids, "primary"), stop]
-
-
 def _argument_blocks(arguments: Json) -> list[Json]:
     """Rich text, because Slack shows it literally. Each block fills at most one message."""
     messages: list[list[Json]] = []
@@ -132,9 +117,12 @@ def _argument_blocks(arguments: Json) -> list[Json]:
 
 
 def _argument_elements(name: str, value: object) -> list[tuple[Json, int]]:
-    label, shown = visible(name).replace("\n", "\\n"), visible(_as_text(value))
+    """The elements that show one argument, each with the room that it takes."""
+    label = visible(name).replace("\n", "\\n")
+    shown = visible(_as_text(value))
     if len(label) > 200:
-        label, shown = "(a long name, then its value)", f"{label}\n{shown}"
+        shown = f"{label}\n{shown}"
+        label = "(a long name, then its value)"
     bold = {"type": "text", "text": f"{label}: ", "style": {"bold": True}}
     if len(shown) <= 120 and "\n" not in shown:
         line = [bold, {"type": "text", "text": shown, "style": {"code": True}}]

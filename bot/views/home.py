@@ -5,8 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from bot.slack import blocks as b
-from bot.storage.catalog import Waiting
-from bot.storage.items import Note, Schedule
+from bot.storage.records import Note, OpenCard, Schedule
 from bot.thread.inputs import ThreadId
 from pipelines.tools.base import Json
 
@@ -16,8 +15,25 @@ MAX_ROWS = 25  # in each part, which with ten recent runs keeps a view within Sl
 Permalink = Callable[[str, str, str], str]
 
 
+class DeleteButton(NamedTuple):
+    """The value of a `Delete` button."""
+
+    kind: str  # "note" or "schedule"
+    channel: str
+    id: str
+
+    def __str__(self) -> str:
+        return " ".join(self)
+
+    @classmethod
+    def parse(cls, value: str) -> "DeleteButton":
+        return cls(*value.split(" "))
+
+
 class Contents(NamedTuple):
-    waiting: Sequence[tuple[ThreadId, Waiting]]
+    """What one person's App Home lists."""
+
+    waiting: Sequence[tuple[ThreadId, OpenCard]]
     recent: Sequence[tuple[ThreadId, float]]
     schedules: Sequence[Schedule]
     notes: Sequence[Note]
@@ -60,7 +76,9 @@ def _part(title: str, rows: Iterable[Json], count: int, empty: str = "") -> list
 
 def _row(item: Note) -> Json:
     text = f"{_words(item)}\nIn {_place(item.channel)}, for {b.mention(item.maker)}"
-    return b.section(text) | {"accessory": b.button("Delete", DELETE, f"{_kind(item)} {item.channel} {item.id}")}
+    return b.section(text) | {
+        "accessory": b.button("Delete", DELETE, str(DeleteButton(_kind(item), item.channel, item.id)))
+    }
 
 
 def _words(item: Note) -> str:

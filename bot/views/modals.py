@@ -6,9 +6,9 @@ from bot.slack import blocks as b
 from bot.slack.lengths import clip, units
 from bot.thread.entries import Card
 from bot.views.cards import heading
+from bot.views.controls import DIALOG_FIELD
 from pipelines.tools.base import Json
 
-FIELD = "value"
 MAX_FIELDS = 90
 MAX_EDITABLE = 3_000  # characters that Slack's text field can hold
 
@@ -40,7 +40,11 @@ def reason_modal(card: Card, metadata: str) -> Json:
 
 
 def _input(block_id: str, label: str, text: str, *, optional: bool) -> Json:
-    element = {"type": "plain_text_input", "action_id": FIELD, "multiline": not text or len(text) > 60 or "\n" in text}
+    element = {
+        "type": "plain_text_input",
+        "action_id": DIALOG_FIELD,
+        "multiline": not text or len(text) > 60 or "\n" in text,
+    }
     element |= {"initial_value": text} if text else {}
     return {"type": "input", "block_id": block_id, "label": b.plain(label), "element": element, "optional": optional}
 

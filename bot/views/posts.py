@@ -9,62 +9,65 @@ from bot.slack.lengths import chunks, clip
 from bot.slack.markdown import defuse
 from bot.slack.prose import prose
 from bot.slack.text import escape
-from bot.thread import entries as shown
+from bot.thread import entries
 from bot.thread.inputs import ThreadId
-from bot.thread.state import requester
+from bot.thread.runs import requester
 from bot.views.cards import card_pieces
-from pipelines.engine.records import Call, Reply, Run
-from pipelines.team import ASSIGN
+from pipelines.engine.records import ASSIGN, Call, Reply, Run
+from pipelines.events import LateResultEvent
 from pipelines.tools.base import Json
 
 DRAFT = "Draft for review"
 MAX_LISTED = 40
 
 
-def pieces(entry: shown.Entry, thread: ThreadId, link: Callable[[str], str]) -> list[Piece]:
+def pieces(entry: entries.Entry, thread: ThreadId, link: Callable[[str], str]) -> list[Piece]:
     """`link` gives the permalink of one of the thread's messages."""
     match entry:
-        case shown.Card():
+        case entries.Card():
             return card_pieces(entry, thread)
-        case shown.Copy():
+        case entries.Copy():
             origin = f"For {b.mention(requester(entry.card.run))} in <{link(entry.card.ts or thread.ts)}|this thread>"
             return card_pieces(entry.card, thread, f"*Reminder* · {origin}" if entry.reminder else origin)
-        case shown.Redirect():
+        case entries.Redirect():
             why = b.context(f"I can no longer post in <{link(thread.ts)}|your thread>, so this comes to you here.")
             first, *rest = pieces(entry.entry, thread, link)
             return [Piece([why, *first.blocks], first.preview), *rest]
-        case shown.Summary():
+        case entries.Summary():
             return _summary(entry.reply)
-        case shown.Judgement():
+        case entries.Judgement():
             return _judgement(entry.goalkeeper, entry.round)
-        case shown.Answer():
+        case entries.Answer():
             return b.framed(_answer_head(entry), b.prose_bodies(entry.reply.text), answer_foot(entry), entry.reply.text)
-        case shown.Failure():
+        case entries.Failure():
             return _failure(entry.run)
-        case shown.Notice():
+        case entries.Notice():
             return [Piece([b.context(part) for part in chunks(entry.text, b.FIELD)], "A note from Touchline")]
-        case shown.LateResult():
-            late = entry.result
-            how = "finished" if late.status == "ok" else "failed"
-            if late.uncertain:
-                how = "failed, and may have had an effect"
-            text = f"{b.literal(late.name)}, whose outcome was unknown, has {how}: {b.literal(late.content, 500)}"
-            return [Piece([b.section(text)], f"{late.name} has {how}")]
-        case shown.Plan():
+        case entries.LateResultNotice():
+            return _late_result(entry.result)
+        case entries.TaskList():
             return [Piece([_plan(entry)], "The team's tasks")]
-        case shown.Joined():
-            text = f"{entry.count} more alert{'s' * (entry.count != 1)} joined this thread"
+        case entries.AlertCount():
+            text = f"{entry.count} more {'alert' if entry.count == 1 else 'alerts'} joined this thread"
             return [Piece([b.context(f":bell: {text}")], text)]
     raise TypeError(f"{type(entry).__name__} is not a message")
 
 
-def _answer_head(answer: shown.Answer) -> list[Json]:
+def _late_result(late: LateResultEvent) -> list[Piece]:
+    how = "finished" if late.status == "ok" else "failed"
+    if late.uncertain:
+        how = "failed, and may have had an effect"
+    text = f"{b.literal(late.name)}, whose outcome was unknown, has {how}: {b.literal(late.content, 500)}"
+    return [Piece([b.section(text)], f"{late.name} has {how}")]
+
+
+def _answer_head(answer: entries.Answer) -> list[Json]:
     if answer.look == "draft":
         return [b.context(f"{_name(answer.reply)} · {DRAFT}")]
     return [{"type": "divider"}] if answer.run.root.rounds else []  # sets it apart from the drafts and verdicts
 
 
-def answer_foot(answer: shown.Answer) -> list[Json]:
+def answer_foot(answer: entries.Answer) -> list[Json]:
     if answer.look == "draft":
         return []
     root = answer.run.root
@@ -77,16 +80,22 @@ def _name(reply: Reply) -> str:
 
 
 def _figures(run: Run) -> str:
-    minutes, seconds = divmod(max(1, round(run.ended - run.began)), 60)
+    cost = "&lt;$0.01" if 0 < run.cost < 0.005 else f"${run.cost:.2f}"
+    return f"{_duration(run.ended - run.began)} · {cost}"
+
+
+def _duration(total_seconds: float) -> str:
+    minutes, seconds = divmod(max(1, round(total_seconds)), 60)
     hours, minutes = divmod(minutes, 60)
-    took = f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
-    return f"{took} · {'&lt;$0.01' if 0 < run.cost < 0.005 else f'${run.cost:.2f}'}"
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
 
 
-def _aside(head: str, text: str, preview: str) -> list[Piece]:
+def _small_print(head: str, text: str, preview: str) -> list[Piece]:
     """Short prose is shown small, so that the answer stands out. Anything with structure keeps it."""
-    if (prose := prose(text)) is not None:
-        return [Piece([b.context(head, b.plain(prose))], preview)]
+    if (short := prose(text)) is not None:
+        return [Piece([b.context(head, b.plain(short))], preview)]
     return b.framed([b.context(head)], b.prose_bodies(text), [], preview)
 
 
@@ -94,10 +103,10 @@ def _summary(reply: Reply) -> list[Piece]:
     name = reply.assignment.arguments["member"] if reply.assignment else reply.name
     head = f"*{escape(name)}*"
     if reply.ending == "error":
-        return _aside(f"{head} · failed", reply.reason, f"{name} failed")
+        return _small_print(f"{head} · failed", reply.reason, f"{name} failed")
     if reply.kind == "goalkeeper":
         head += " · verified" if reply.succeeded else " · did not pass its check"
-    return _aside(head, reply.text, f"{name} has reported")
+    return _small_print(head, reply.text, f"{name} has reported")
 
 
 def _judgement(goalkeeper: Reply, number: int) -> list[Piece]:
@@ -110,7 +119,7 @@ def _judgement(goalkeeper: Reply, number: int) -> list[Piece]:
         head += f", because the check {b.literal(judged.check.name)} failed"
         text = text.removeprefix("verdict: pass")
     text = text.removeprefix(f"verdict: {judged.verdict}").lstrip(" \n.:,")
-    return _aside(head, text, f"Round {number}: {judged.verdict}")
+    return _small_print(head, text, f"Round {number}: {judged.verdict}")
 
 
 def _failure(run: Run) -> list[Piece]:
@@ -120,7 +129,8 @@ def _failure(run: Run) -> list[Piece]:
         case "interrupted":
             assert run.stop
             whom = f" by {b.mention(run.stop.by)}" if run.stop.by else f" {escape(run.stop.reason)}"
-            title, text = "Stopped", f":octagonal_sign: *Stopped*{whom}."
+            title = "Stopped"
+            text = f":octagonal_sign: *Stopped*{whom}."
             listed = [call for call in run.calls if call.asked_for != ASSIGN]
         case "exhausted":
             title = "Not verified"
@@ -146,25 +156,29 @@ def _report(calls: Sequence[Call]) -> list[str]:
         "Cut short": [c for c in calls if c.status == "interrupted" and c.starts],
         "Never began": [c for c in calls if not c.starts and c.status != "ok"],
     }
-    lines, room = [], MAX_LISTED
+    lines = []
+    room = MAX_LISTED
     for title, group in groups.items():
         reads = Counter(call.name for call in group if call.starts and call.effect == "read")
         items = [b.brief_call(call.name, call.arguments) for call in group if call.name not in reads]
         items += [b.literal(name) + (f" × {count}" if count > 1 else "") for name, count in reads.items()]
-        if items:
-            kept = items[: max(room, 3)]
-            more = [f"and {len(items) - len(kept)} more, in `touchline audit`"] * (len(kept) < len(items))
-            if len(items) in (1, len(reads)):
-                lines.append(f"*{title}:* {', '.join(kept + more)}")
-            else:
-                lines += [f"*{title}:*", *(f"• {item}" for item in kept + more)]
-            room -= len(kept)
+        if not items:
+            continue
+        fits_one_line = len(items) in (1, len(reads))
+        shown = items[: max(room, 3)]
+        room -= len(shown)
+        if left_out := len(items) - len(shown):
+            shown.append(f"and {left_out} more, in `touchline audit`")
+        if fits_one_line:
+            lines.append(f"*{title}:* {', '.join(shown)}")
+        else:
+            lines += [f"*{title}:*", *(f"• {item}" for item in shown)]
     return lines
 
 
-def _plan(plan: shown.Plan) -> Json:
+def _plan(plan: entries.TaskList) -> Json:
     tasks = []
-    for at, task in enumerate(plan.tasks[-50:]):
+    for at, task in enumerate(plan.shown_tasks):
         state = plan.state_of(task)
         title = clip(task.arguments["prompt"].strip().partition("\n")[0], 100)
         waits = " (waiting for a person)" if state == "waiting" else ""

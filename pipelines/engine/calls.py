@@ -1,4 +1,28 @@
-"""The life of a tool call: checked, approved, logged, run. Nothing else runs a tool."""
+"""The life of a tool call: checked, approved, logged, run. Nothing else runs a tool.
+
+A call's stage changes only when an event is folded in:
+
+    Stage     The call is                     Event                          Next stage
+    --------  ------------------------------  -----------------------------  -----------------------------------
+    new       as the model wrote it           RequireUserConfirmEvent        asking
+                                              RequireExternalExecutionEvent  external
+                                              ToolStartEvent                 running
+    asking    waiting for approval            UserConfirmResultEvent         approved, or done if it is refused
+                                              RequireUserConfirmEvent        asking, with edited arguments
+    approved  waiting for its turn            as for `new`, because it is reviewed again as it starts
+    external  waiting for the caller          ExternalExecutionResultEvent   done
+    running   logged as started               ToolResultEvent                done
+                                              RequireOutcomeEvent            unknown
+                                              StartUndoneEvent               new or approved, as it was before
+    unknown   a write that may have happened  OutcomeEvent                   done, or approved to run it again
+                                              LateResultEvent                done
+    done      finished, with a status
+
+A `ToolResultEvent` also ends a call at any other stage, when its arguments are refused or its run is stopped.
+
+A write runs at most once because its `ToolStartEvent` is stored before it begins. A driver that finds a write at
+`running` without having started it cannot know what happened, so it asks. Reads and idempotent calls just run again.
+"""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -17,30 +41,34 @@ CANCEL_SECONDS = 5  # how long a call that timed out gets to end, before it coun
 
 def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver) -> Plan:
     """Reads run together. Writes are asked about together, and run singly, in call order."""
-    write_ahead = False
+    is_behind_a_write = False
     for call in list(reply.batch.values()):
         tool = tools.get(call.asked_for)
         if call.stage == "done" or (tool and tool.delegated):
             continue
         # A call that waits its turn is reviewed again only if it is edited, and as it starts.
         if call.stage in ("new", "approved") and driver.reviewed.get(call) is not call.arguments:
-            if isinstance(step := _clear(call, tool, driver), e.Event):
-                yield step
+            reviewed = _review(call, tool, driver)
+            if isinstance(reviewed, e.Event):
+                yield reviewed
             else:
                 driver.reviewed[call] = call.arguments
-        writes = call.is_started_write or (tool is not None and tool.effect != "read")
-        if call.stage in ("new", "approved", "running") and not (writes and write_ahead):
+        is_write = call.is_started_write or (tool is not None and tool.effect != "read")
+        if call.stage in ("new", "approved", "running") and not (is_write and is_behind_a_write):
             yield Job((reply.id, call.id), partial(_execute, call, tool, driver), call)
-        write_ahead = write_ahead or (writes and call.status is None)
+        if is_write and call.status is None:
+            is_behind_a_write = True
 
 
 def failed(call: Call, message: str, status: e.Status = "error") -> e.ToolResultEvent:
+    """The result of a call that did not succeed."""
     return e.ToolResultEvent(reply_id=call.reply.id, call_id=call.id, status=status, content=message)
 
 
-def _clear(call: Call, tool: Tool | None, driver: Driver) -> e.ToolCall | e.Event:
+def _review(call: Call, tool: Tool | None, driver: Driver) -> e.ToolCall | e.Event:
     """The exact call that may start now, or else the event that says why not."""
-    state, host = driver.state, driver.host
+    state = driver.state
+    host = driver.host
     if tool is None:
         return failed(call, f"There is no tool named {call.asked_for}, or it is unavailable now.")
     try:
@@ -48,29 +76,36 @@ def _clear(call: Call, tool: Tool | None, driver: Driver) -> e.ToolCall | e.Even
         approval, reason = host.review(call, tool, arguments)
     except ToolError as error:
         return failed(call, host.secrets.clean(str(error)))
-    exact, key = e.ToolCall(id=call.id, name=tool.name, input=arguments), signature(tool.name, arguments)
+    exact = e.ToolCall(id=call.id, name=tool.name, input=arguments)
+    key = signature(tool.name, arguments)
     if call.stage == "new" and key in state.refused:
         return failed(call, history.refusal(state.refused[key], "That was decided earlier."), state.refused[key])
     if approval == "deny":
         return failed(call, history.refusal("denied", reason), "denied")
-    if approval == "ask" or (key in state.unsure and call.stage == "new") or call.definition:
+
+    repeats_unsure_write = call.stage == "new" and key in state.unsure
+    was_asked_about = bool(call.definition)
+    if approval == "ask" or repeats_unsure_write or was_asked_about:
         definition = host.definition(tool)
-        approved = call.definition == definition and key == call.signature and host.stands(call, tool)
-        if not approved:
+        is_same_call = call.definition == definition and key == call.signature
+        if not (is_same_call and host.is_still_approved(call)):
             return e.RequireUserConfirmEvent(reply_id=call.reply.id, tool_calls=[exact], definition=definition)
-    return e.RequireExternalExecutionEvent(reply_id=call.reply.id, tool_calls=[exact]) if tool.external else exact
+    if tool.external:
+        return e.RequireExternalExecutionEvent(reply_id=call.reply.id, tool_calls=[exact])
+    return exact
 
 
 async def _execute(call: Call, tool: Tool | None, driver: Driver) -> e.Event:
+    """Take a call from its last review to the event that says what came of it."""
     host = driver.host
-    if call.stage == "running" and call.effect == "write":
+    if call.stage == "running" and call.effect == "write":  # an earlier driver started it
         still_running = await host.is_running_elsewhere(call)
         reason = "the process that began it is not answering" if still_running else "the process that ran it stopped"
         return _unknown(call, tool, driver, reason, still_running=still_running)
     if tool:
         await host.before_call(call, tool)
     # Nothing is awaited between this last review and the start, so what was reviewed is what runs.
-    exact = _clear(call, tool, driver)
+    exact = _review(call, tool, driver)
     if isinstance(exact, e.Event):
         return exact
     assert tool
@@ -152,7 +187,8 @@ def _failure(call: Call, tool: Tool, message: str, *, certain: bool) -> e.ToolRe
 
 def _within_limit(files: Sequence[File]) -> tuple[list[File], str]:
     """The files that fit the limit for one call, and a note for the model about any that do not."""
-    kept, left_out = [], []
+    kept = []
+    left_out = []
     room = MAX_FILE_BYTES
     for file in files:
         if len(file.content) <= room:

@@ -1,4 +1,18 @@
-"""The one driver: it folds, plans, starts what is planned and cancels what no longer is."""
+"""The one driver, which runs every agent, team and goalkeeper.
+
+Participants hold no state. Each is a *planner*: given the state, it yields what should happen next. That is either an
+event to log now, or a *job* (a model call or a tool call) that should be running. `advance` does this:
+
+1. Ask the entry's planner, and log each event that it yields. Repeat until it yields only jobs.
+2. Cancel each running job that is no longer planned.
+3. Start each planned job that is not running.
+
+A job ends in one event, which is logged, and then `advance` runs again. So does an input, given through `send`.
+
+Because the plan depends on the state alone, a fresh run and a run recovered from its log are the same code. A stop is
+an event after which nothing is planned. A run that waits for a person has no jobs: it is *parked*, and its driver can
+be thrown away.
+"""
 
 import asyncio
 import time
@@ -9,12 +23,12 @@ from typing import Any, Protocol
 
 from pipelines import events as e
 from pipelines.engine.host import Host
-from pipelines.engine.records import Call, Reply, Stage
+from pipelines.engine.records import Call, Reply, Run, Stage
 from pipelines.engine.state import State
 from pipelines.tools.base import Json
 
 MAX_TOOL_CALLS = 32  # running at once; the rest wait
-CROWD = 16  # with more jobs than this, those that end together share one planning pass
+MANY_JOBS = 16  # with more jobs than this, those that end together share one planning pass
 CUT_SHORT = (
     "The call was interrupted while it ran. Its outcome is unknown and must be checked before it is tried again."
 )
@@ -37,6 +51,8 @@ Plan = Iterator[e.Event | Job]
 
 
 class Planner(Protocol):
+    """What the driver needs of a participant."""
+
     name: str
     kind: e.Kind
     path: str  # of its reply, below its parent's
@@ -51,13 +67,17 @@ class InputError(ValueError):
 
 
 class Driver:
+    """Carries one conversation forward, for as long as there is something to do."""
+
     def __init__(self, entry: Planner, state: State, host: Host) -> None:
-        self.entry, self.state, self.host = entry, state, host
+        self.entry = entry
+        self.state = state
+        self.host = host
         self.halted = False  # a halted driver starts no job
         self.failure: Exception | None = None  # a fault of the program or the host, for the owner to raise
         self.reviewed: dict[Call, Json] = {}  # calls that only wait their turn, with the arguments that were reviewed
         self.attempts: set[tuple[str, int]] = set()  # the call id and attempt of each tool call in progress here
-        self._planned = True
+        self._needs_planning = False
         self._running: dict[Hashable, tuple[Job, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -70,20 +90,26 @@ class Driver:
         """Take inputs, all or none, and act on them at once."""
         _check(self.state, inputs)
         for event in inputs:
+            # A stop ends what was asked before it, and nothing that is asked after it. So the plan is brought up
+            # to date on both sides of one.
             if isinstance(event, e.UserInterruptEvent) or (self.state.live and self.state.live.stop):
-                self._settle_plan()  # a stop ends what was asked before it, and nothing that is asked after it
+                self._log_planned_events()
             self.append(event)
         self.advance()
 
     def append(self, event: e.Event) -> None:
+        """Fold an event in and log it, without planning again."""
         event.at = round(time.time(), 3)
         self.state.apply(event)
         self.host.record(event)
 
     def advance(self) -> None:
-        jobs, self._planned = self._settle_plan(), True
+        """Make the running jobs match the plan."""
+        jobs = self._log_planned_events()
+        self._needs_planning = False
         for key in self._running.keys() - jobs.keys():
-            self._running.pop(key)[1].cancel()
+            _, task = self._running.pop(key)
+            task.cancel()
         if not self.halted:
             self._start([job for key, job in jobs.items() if key not in self._running])
         self.host.changed()
@@ -106,6 +132,7 @@ class Driver:
             task.cancel()
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Start a task that `drain` waits for."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -114,6 +141,7 @@ class Driver:
     def opening(
         self, planner: Planner, role: e.Role, parent: Reply | None = None, scope: str = "", call_id: str = ""
     ) -> e.ReplyStartEvent:
+        """The event that begins a reply of this planner."""
         return e.ReplyStartEvent(
             reply_id=f"r{self.state.reply_count + 1}",
             path=scope + planner.path,
@@ -130,74 +158,89 @@ class Driver:
             return planner.plan(reply, self)
         return close(reply, "error", f"{reply.name} was taken out of the configuration while it was at work.")
 
-    def _settle_plan(self) -> dict[Hashable, Job]:
-        """Log what the planners say until they have only jobs left."""
+    def _log_planned_events(self) -> dict[Hashable, Job]:
+        """Log what the planners say until they have only jobs left, and return those."""
         while True:
-            jobs, settled = {}, True
+            jobs = {}
+            has_logged = False
             for step in self._plan_run():
                 if isinstance(step, Job):
                     jobs[step.key] = step
                 else:
                     self.append(step)
-                    settled = False
-            if settled:
+                    has_logged = True
+            if not has_logged:
                 return jobs
 
     def _plan_run(self) -> Plan:
-        if (run := self.state.live) and run.stop:
+        run = self.state.live
+        if run and run.stop:
             writes = [job for job, _ in self._running.values() if job.is_running_write]
-            yield from writes if writes and run.stop.after_writes else close(run.root, "interrupted")
+            if writes and run.stop.after_writes:
+                yield from writes
+            else:
+                yield from close(run.root, "interrupted")
         elif run:
             yield from self.plan(self.entry, run.root)
-        elif self.state.waiting is not None:
+        elif self.state.next_request is not None:
             self.reviewed.clear()
             yield self.opening(self.entry, "entry")
 
     def _start(self, jobs: list[Job]) -> None:
-        if not jobs or not (run := self.state.live):
+        """Start as many of these as the limits allow. The rest are planned again when a running job ends."""
+        run = self.state.live
+        if not jobs or not run:
             return
-        thinking = sum(job.call is None for job, _ in self._running.values())
-        calling = len(self._running) - thinking
+        model_calls = sum(job.call is None for job, _ in self._running.values())
+        tool_calls = len(self._running) - model_calls
         for job in jobs:
-            if job.call:
-                if calling >= MAX_TOOL_CALLS:
-                    continue
-                calling += 1
-            else:
-                if run.at_limit:
-                    continue
-                if reason := self.host.limit_reached(run, thinking):
-                    if not thinking:
-                        self.append(e.RequireContinueEvent(reply_id=run.root.id, reason=reason))
-                    continue
-                thinking += 1
-            task = self.spawn(self._perform(job))
-            task.add_done_callback(partial(self._reap, job))
-            self._running[job.key] = job, task
+            if job.call and tool_calls < MAX_TOOL_CALLS:
+                tool_calls += 1
+                self._start_job(job)
+            elif not job.call and self._may_call_model(run, model_calls):
+                model_calls += 1
+                self._start_job(job)
+
+    def _may_call_model(self, run: Run, under_way: int) -> bool:
+        """At a limit, the run asks whether to continue, once the model calls under way have ended."""
+        if run.at_limit:
+            return False
+        reason = self.host.limit_reached(run, under_way)
+        if reason and not under_way:
+            self.append(e.RequireContinueEvent(reply_id=run.root.id, reason=reason))
+        return not reason
+
+    def _start_job(self, job: Job) -> None:
+        task = self.spawn(self._perform(job))
+        task.add_done_callback(partial(self._on_task_done, job))
+        self._running[job.key] = job, task
 
     async def _perform(self, job: Job) -> None:
         try:
             event = await job.work()
-            if self._retire(job):
-                self.append(event)
-                self._planned = False
-                if len(self._running) > CROWD:
-                    await asyncio.sleep(0)
-                if not self._planned:
-                    self.advance()
+            if not self._remove(job):
+                return
+            self.append(event)
+            self._needs_planning = True
+            if len(self._running) > MANY_JOBS:
+                await asyncio.sleep(0)
+            if self._needs_planning:
+                self.advance()
         except Exception as failure:
-            self._retire(job)
+            self._remove(job)
             self._fail(failure)
 
-    def _reap(self, job: Job, _: object) -> None:
-        if self._retire(job):  # as when its event loop ends
+    def _on_task_done(self, job: Job, _: object) -> None:
+        """A job that is still listed now was cancelled by someone else, as when its event loop ends."""
+        if self._remove(job):
             self._fail(RuntimeError("A call was cancelled from outside the pipeline."))
 
-    def _retire(self, job: Job) -> bool:
-        """Take a job off the running ones, unless it was dropped earlier."""
-        if current := job.key in self._running and self._running[job.key][0] is job:
-            del self._running[job.key]
-        return current
+    def _remove(self, job: Job) -> bool:
+        """Take a job off the running ones. Returns False if it had been dropped earlier."""
+        if job.key not in self._running or self._running[job.key][0] is not job:
+            return False
+        del self._running[job.key]
+        return True
 
     def _fail(self, failure: Exception) -> None:
         self.failure = self.failure or failure
@@ -221,6 +264,7 @@ def close(reply: Reply, ending: e.Ending, reason: str = "") -> Plan:
 
 
 def _check(state: State, inputs: tuple[e.Event, ...]) -> None:
+    """Raise `InputError` unless each input answers something that is waiting."""
     answered: set[tuple[str, str]] = set()
     stopped = False
     for event in inputs:

@@ -1,4 +1,4 @@
-"""What surrounds a driver: where events go, and what is allowed. On its own, it keeps nothing and asks for writes."""
+"""What surrounds a driver: where events go, and what is allowed. By default nothing is kept, and writes ask."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,15 @@ from pipelines.tools.results import Secrets
 
 
 class Ruling(NamedTuple):
+    """What a call needs before it runs. `reason` is told to the model if the call is denied."""
+
     approval: Approval
     reason: str = ""
 
 
 class Host:
+    """The driver's only way to reach its surroundings. The library and the server each subclass it."""
+
     instructions = ""  # added to every agent's
     secrets = Secrets()
     process = ""  # logged with each write's start
@@ -41,7 +45,7 @@ class Host:
         """What an approval covers besides the arguments. When it changes, the call is asked about again."""
         return tool.definition
 
-    def stands(self, call: Call, tool: Tool) -> bool:
+    def is_still_approved(self, call: Call) -> bool:
         """Whether the approval that a call was given still suffices."""
         return True
 

@@ -1,4 +1,7 @@
-"""The parts of a conversation's state. Only the fold changes them."""
+"""The parts of a conversation's state. Only the fold changes them.
+
+A run is a tree of replies, and a reply makes calls. `calls.py` has the table of a call's stages.
+"""
 
 import json
 from collections.abc import Iterator
@@ -8,22 +11,26 @@ from typing import Literal
 from pipelines.events import Ending, Kind, Msg, Role, Status, UserInterruptEvent, Verdict
 from pipelines.tools.base import Effect, Json
 
+ASSIGN = "TeamAssign"  # the tool with which a leader gives work to a member
+
 Stage = Literal["new", "asking", "approved", "external", "running", "unknown", "done"]
 
 
 @dataclass(eq=False, slots=True)
-class Context:
+class Memory:
     """What one agent, in one place, remembers."""
 
     history: list[Json] = field(default_factory=list)
     pending: list[Json] = field(default_factory=list)  # the blocks of its next user message
-    heard: int = 0
-    setup: str = ""
-    tokens: int = 0
+    heard: int = 0  # how many of the conversation's messages it has been told
+    setup: str = ""  # a hash of the instructions and tools under which its history was written
+    tokens: int = 0  # the size of its history
 
 
 @dataclass(eq=False, slots=True)
 class Call:
+    """One call to a tool, from the model's request to its result."""
+
     id: str
     reply: "Reply" = field(repr=False)
     asked_for: str  # the name that the model used
@@ -72,8 +79,8 @@ class Reply:
     kind: Kind
     role: Role
     parent: "Reply | None" = field(repr=False)
-    context: Context = field(repr=False)
-    resets: bool
+    memory: Memory = field(repr=False)
+    resets: bool  # whether its members forget when it ends
     prompt: str = ""
     assignment: Call | None = field(default=None, repr=False)
     children: list["Reply"] = field(default_factory=list)
@@ -81,9 +88,9 @@ class Reply:
     calls: list[Call] = field(default_factory=list)
     batch: dict[str, Call] = field(default_factory=dict)  # the latest calls, until all have results
     remote: list[Json] = field(default_factory=list)  # its uses of server tools, and their results
-    steps: int = 0
-    silences: int = 0
-    pauses: int = 0  # in a row
+    steps: int = 0  # model calls
+    silences: int = 0  # model calls that gave an empty reply
+    pauses: int = 0  # model calls in a row that Claude paused for its own tools
     text: str = ""
     last_words: str = ""  # the text after its last use of a server tool
     ending: Ending | None = None
@@ -136,11 +143,13 @@ class Run:
     first: int  # the position of its first request among the conversation's messages
     requests: list[Msg]
     began: float
+    is_first: bool  # of the conversation's runs
     ended: float = 0
     calls: list[Call] = field(default_factory=list)
     steps: int = 0
     cost: float = 0
-    granted: tuple[int, float] = (0, 0)  # steps and cost when it was last told to continue
+    steps_when_continued: int = 0  # limits count from the last `ContinueEvent`
+    cost_when_continued: float = 0
     at_limit: bool = False
     stop: UserInterruptEvent | None = None
 

@@ -12,6 +12,8 @@ Fault = Literal["passing", "unreachable", "too_long", "stale_thinking", "decline
 
 @dataclass
 class Request:
+    """One model call, in the shapes of Claude's Messages API."""
+
     system: str
     tools: Sequence[Json]
     messages: Sequence[Json]
@@ -21,6 +23,8 @@ class Request:
 
 @dataclass
 class Response:
+    """A reply that the model has finished writing."""
+
     content: list[Json]
     stop_reason: str
     usage: Usage = field(default_factory=Usage)
@@ -33,9 +37,13 @@ class ModelError(Exception):
 
     def __init__(self, message: str, fault: Fault, *, wait: float = 0, usage: Usage | None = None) -> None:
         super().__init__(message)
-        self.fault, self.wait, self.usage = fault, wait, usage or Usage()
+        self.fault = fault
+        self.wait = wait  # seconds before another attempt
+        self.usage = usage or Usage()
 
 
 class Model(Protocol):
+    """Claude, or something that stands in for it."""
+
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         """One complete reply, or a `ModelError`."""

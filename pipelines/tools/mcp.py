@@ -16,6 +16,7 @@ import httpx2
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from pipelines.backoff import backoff
 from pipelines.tools import mcp_http, mcp_stdio
 from pipelines.tools.base import (
     Effect,
@@ -200,16 +201,16 @@ class McpServer:
         self._attempted = asyncio.Event()
 
     async def _stay_connected(self) -> None:
-        delay = FIRST_RETRY_SECONDS
+        failures = 0
         with self._lifetime:
             while True:
                 began = time.monotonic()
                 await self._connect()
                 if time.monotonic() - began > LAST_RETRY_SECONDS:
-                    delay = FIRST_RETRY_SECONDS
-                with anyio.move_on_after(delay):
+                    failures = 0
+                failures += 1
+                with anyio.move_on_after(backoff(failures, first=FIRST_RETRY_SECONDS, longest=LAST_RETRY_SECONDS)):
                     await self._wake.wait()
-                delay = min(2 * delay, LAST_RETRY_SECONDS)
 
     async def _connect(self) -> None:
         """Make one connection and hold it until it breaks."""

@@ -117,7 +117,7 @@ async def context(rig, size):
     rig.script(approval=False)
     await rig.start()
     world = rig.world
-    world.slack.courier.skip = lambda event: "job" not in event.get("text", "")
+    world.slack.dispatcher.skip = lambda event: "job" not in event.get("text", "")
     thread = await world.say(PROSE)
     for _ in range(size):
         world.slack.people.say(BOB, OPS, PROSE, thread_ts=thread.ts)
@@ -163,7 +163,7 @@ async def storm(rig, size):
         world.slack.people.alert(ALERTS, f"[FIRING] disk {number} is full")
     card = asyncio.create_task(rig.posted("card-job1"))
     card.add_done_callback(lambda _: rig.times["job1"].update(card=since(began)))
-    await world.slack.courier.tried()
+    await world.slack.dispatcher.tried()
     acknowledged = since(began)
     await card
     await eventually(lambda: f"{size - 1} more alerts" in world.channel(ALERTS).text, "the count")

@@ -25,7 +25,7 @@ usd_per_day = 2
 
 
 def route(world, replica):
-    world.slack.courier.urls[:] = [f"{replica.url}/slack/events"]
+    world.slack.dispatcher.urls[:] = [f"{replica.url}/slack/events"]
 
 
 async def test_a_pause_holds_writes_on_every_replica_until_resume_runs_each_once(world, operator):

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from bot.config.load import parse_config
-from bot.config.names import channels_named, map_names, people_named, resolve_names
+from bot.config.names import channels_named, map_names, people_named
 from bot.errors import SetupError
-from bot.slack.client import RefusedError
+from bot.slack.errors import RefusedError
+from bot.slack.names import resolve_names
 
 EVERYWHERE = """
 askers = ["@oncall", "everyone"]

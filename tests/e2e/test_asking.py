@@ -44,13 +44,13 @@ async def test_one_message_makes_one_run_however_often_it_arrives(world):
     thread = await world.ask("see <https://example.com>")
     await lookup.reached()
     world.workspace.update(thread.root, {"attachments": [{"from_url": "https://example.com"}]})
-    await world.slack.courier.tried()
+    await world.slack.dispatcher.tried()
     lookup.release()
     await thread.shows("Done.")
 
     await world.server.restart()
-    for delivery in reversed(world.slack.courier.deliveries):
-        await world.slack.courier.send(delivery.payload, attempt=1)
+    for delivery in reversed(world.slack.dispatcher.deliveries):
+        await world.slack.dispatcher.send(delivery.payload, attempt=1)
     await thread.edit(thread.root, f"{MENTION} a correction")
     aside = await thread.say("is it the disk?", user=BOB)
     await thread.edit(aside, f"{MENTION} is it the disk?")
@@ -77,9 +77,9 @@ async def test_bots_get_silence_and_people_who_may_not_ask_are_told_so_privately
     for user in (guest, outsider, CAROL):
         ignored.append(await world.ask("status", user=user))
         await world.private(user).shows("not among the people who may ask")
-    usual = world.slack.courier.deliveries[-1].payload
+    usual = world.slack.dispatcher.deliveries[-1].payload
     event = {"type": "app_mention", "channel": shared, "user": ALICE, "text": MENTION, "ts": world.workspace.now()}
-    await world.slack.courier.send(usual | {"event": event, "is_ext_shared_channel": True})
+    await world.slack.dispatcher.send(usual | {"event": event, "is_ext_shared_channel": True})
     await world.private(ALICE).shows("shared with another organisation")
 
     await (await world.ask("status", user=BOB)).shows("Done.")

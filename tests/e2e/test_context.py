@@ -32,7 +32,7 @@ async def test_the_model_gets_each_message_once_with_its_author_and_time(world):
     await thread.shows("Done.")
 
     await thread.say("use eu-west", user=BOB)
-    world.slack.courier.skip = lambda event: event.get("text") == "an event that was lost"
+    world.slack.dispatcher.skip = lambda event: event.get("text") == "an event that was lost"
     await thread.say("an event that was lost", user=BOB)
     await thread.say(f"<@{BOB}> thanks")
     lookup = world.tools.hold("lookup")
@@ -60,7 +60,7 @@ async def test_the_model_gets_each_message_once_with_its_author_and_time(world):
 
 async def test_a_long_thread_is_read_whole_even_if_a_name_cannot_be_looked_up(world):
     thread = await world.say("the start")
-    world.slack.courier.skip = lambda event: "line" in event.get("text", "")
+    world.slack.dispatcher.skip = lambda event: "line" in event.get("text", "")
     for number in range(1100):
         world.slack.people.say(BOB, OPS, f"line {number}", thread.ts)
     world.slack.fail("users.info", 500, times=math.inf, when=lambda args: args["user"] == BOB)

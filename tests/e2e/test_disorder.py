@@ -15,12 +15,12 @@ GUARDED = TEAM + f'approval = "prod"\n\n[approvals.prod]\napprovers = ["{ONCALL}
 
 def withhold(world, text):
     """Keep back the events of messages that hold `text`, and return what delivers the first of them."""
-    courier, events = world.slack.courier, []
-    courier.skip = lambda event: text in event.get("text", "") and not events.append(event)
+    dispatcher, events = world.slack.dispatcher, []
+    dispatcher.skip = lambda event: text in event.get("text", "") and not events.append(event)
 
     async def deliver():
-        courier.skip = lambda event: False
-        await courier.send({"type": "event_callback", "team_id": "T0", "event_id": "Late", "event": events[0]})
+        dispatcher.skip = lambda event: False
+        await dispatcher.send({"type": "event_callback", "team_id": "T0", "event_id": "Late", "event": events[0]})
 
     return deliver
 

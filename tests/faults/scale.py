@@ -72,7 +72,7 @@ class Scale:
         """They arrive over half of a reply's time, so all are live together for the other half."""
         world, filler = self.world, "All is well, and so on. " * round(seconds / PACE)
         world.claude.script = lambda request: Reply(filler, pace=PACE)
-        world.slack.courier.deliveries.clear()
+        world.slack.dispatcher.deliveries.clear()
         takeovers, began, samples = await self.metric("takeovers_total"), time.time(), []
         threads, took, peak, memory, slowest = {}, [], 0, 0, 0
         while len(took) < count and time.time() - began < 10 * seconds:
@@ -90,7 +90,7 @@ class Scale:
         figures = (
             *(count, peak, len(took), statistics.median(took or [0]), max(took, default=0), memory / MB),
             *(*cpu, 1000 * slowest),
-            sum(not delivery.acknowledged for delivery in world.slack.courier.deliveries),
+            sum(not delivery.acknowledged for delivery in world.slack.dispatcher.deliveries),
             await self.metric("takeovers_total") - takeovers,
         )
         print("  ".join(f"{figure:{len(title)}.0f}" for figure, title in zip(figures, COLUMNS, strict=True)))

@@ -6,10 +6,11 @@ from contextlib import suppress
 import redis
 
 from bot.sandbox.workspace import TEAM, Refusal
-from bot.storage.cache import catch_up
-from bot.storage.catalog import WATCHED, Catalog
+from bot.storage.cache import fold_log
+from bot.storage.catalog import Catalog
 from bot.storage.database import connect
-from bot.storage.threads import ThreadStore, keys
+from bot.storage.keys import WATCHED, ThreadKeys
+from bot.storage.threads import ThreadStore
 from bot.thread.inputs import ThreadId
 from tests.support.claude import call, steps
 from tests.support.waiting import eventually
@@ -67,13 +68,13 @@ def thread_id(thread):
 
 
 def thread_keys(thread):
-    return dict(zip(("meta", "inbox", "seen", "log"), keys(thread_id(thread)), strict=True))
+    return ThreadKeys.of(thread_id(thread))._asdict()
 
 
 async def forget(world, thread):
     async with connect(world.redis.url) as database:
         store, name = ThreadStore(database), thread_id(thread)
-        return await Catalog(database).forget(store, name, (await catch_up(store, name)).state)
+        return await Catalog(database).forget(store, name, (await fold_log(store, name)).state)
 
 
 def holder(world, thread):
@@ -86,7 +87,7 @@ async def at_rest(world):
     """Wait until no thread has a worker or an input to handle."""
 
     def is_parked(name):
-        meta, inbox, _, _ = keys(ThreadId.parse(name))
+        meta, inbox, _, _ = ThreadKeys.of(ThreadId.parse(name))
         transaction = client.pipeline().hexists(meta, "owner").exists(inbox)
         return not any(transaction.execute())
 

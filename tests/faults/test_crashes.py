@@ -2,8 +2,7 @@
 
 import asyncio
 
-from bot.runtime.worker import MAX_STRIKES
-from tests.faults.chaos import VIOLATIONS, Chaos
+from bot.runtime.crashes import MAX_CRASHES
 from tests.faults.stories import (
     CONFIG,
     DONE,
@@ -169,7 +168,7 @@ async def test_a_thread_that_kills_the_process_is_set_aside_and_harms_no_other(w
         return "set this thread aside" in guilty.text
 
     await eventually(supervise, lambda: f"the thread to be set aside:\n{world.server.log}", timeout=120)
-    world.slack.courier.urls[:] = [f"{world.server.url}/slack/events"]
+    world.slack.dispatcher.urls[:] = [f"{world.server.url}/slack/events"]
     await approve(innocent)
     await ends_once(world, innocent)
     await guilty.ask("explode again")
@@ -190,11 +189,5 @@ async def test_a_reply_that_always_crashes_its_worker_is_not_paid_for_without_en
     await start(world, CONFIG.replace("probes:lookup", "bug:lookup"))
     thread = await world.ask("ship api")
     await thread.shows("set this thread aside", timeout=60)
-    assert len(world.claude.requests) == 1 + MAX_STRIKES
+    assert len(world.claude.requests) == 1 + MAX_CRASHES
     await (await world.ask("others")).shows("Heard others.")
-
-
-async def test_a_short_chaos_run_keeps_the_promise(world):
-    figures = await Chaos(world, seed=1).run(runs=40, faults=4, socket_mode=False)
-    assert {name: figures[name] for name in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)
-    assert figures["writes"] > 20

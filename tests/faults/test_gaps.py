@@ -29,7 +29,7 @@ async def first_of_two_is_running(world):
 
 
 def lose_events(world, lost=True):
-    world.slack.courier.skip = lambda event: lost
+    world.slack.dispatcher.skip = lambda event: lost
 
 
 @pytest.mark.parametrize("stop", ["typed", "reaction"])
@@ -51,7 +51,7 @@ async def test_a_stop_that_no_replica_heard_holds_the_next_write(world, stop):
 
 async def test_a_stop_that_arrives_while_redis_is_away_is_kept(world):
     thread, write = await first_of_two_is_running(world)
-    world.slack.courier.retry_delays = ()
+    world.slack.dispatcher.retry_delays = ()
     world.redis.kill()
     await thread.press_stop()  # Slack keeps no trace of its own button, so only the replica's memory has it
     write.release()

@@ -2,7 +2,7 @@
 
 import json
 
-from bot.runtime.pool import MAX_QUEUED
+from bot.runtime.pool import MAX_BEFORE_MESSAGE
 from bot.sandbox.workspace import ALICE, BOB, OPS
 from bot.thread.inputs import MAX_MESSAGE
 from tests.faults.stories import CONFIG, approve, asks_to_ship, dump, ends_once, start, thread_keys, unwatched
@@ -12,26 +12,26 @@ from tests.support.waiting import eventually
 
 
 async def test_one_person_s_flood_is_refused_politely_and_starves_nobody(world):
-    await start(world, CONFIG + f"limits.asks_per_minute = {MAX_QUEUED + 10}")
+    await start(world, CONFIG + f"limits.asks_per_minute = {MAX_BEFORE_MESSAGE + 10}")
     await world.ask("x" * (MAX_MESSAGE + 1), BOB)
     await world.private(BOB).shows(f"over {MAX_MESSAGE:,} characters")
     assert not world.claude.requests
 
     stuck = world.slack.hold("users.info", when=lambda args: args["user"] == ALICE)
     flooded = await world.ask("first")
-    for number in range(MAX_QUEUED + 1):
+    for number in range(MAX_BEFORE_MESSAGE + 1):
         await flooded.ask(f"more{number}")
     await world.private().shows("Too much is waiting")
     with world.redis.client() as client:
-        assert client.llen(thread_keys(flooded)["inbox"]) == MAX_QUEUED
+        assert client.llen(thread_keys(flooded)["inbox"]) == MAX_BEFORE_MESSAGE
 
-    for _ in range(2 * (MAX_QUEUED + 10) + 1):  # enough even if a new minute begins meanwhile
+    for _ in range(2 * (MAX_BEFORE_MESSAGE + 10) + 1):  # enough even if a new minute begins meanwhile
         world.slack.people.say(ALICE, OPS, f"{MENTION} flood", flooded.ts)
     await world.private().shows("Please slow down")
     other = await world.ask("unharmed", BOB)
     await other.shows("Heard unharmed.")
     stuck.release()
-    await world.claude.hears(f"more{MAX_QUEUED - 2}")
+    await world.claude.hears(f"more{MAX_BEFORE_MESSAGE - 2}")
 
 
 async def test_retention_removes_every_trace_of_an_idle_thread_but_its_usage(world):
@@ -52,7 +52,7 @@ async def test_a_parked_thread_holds_no_lease_no_watch_and_no_worker(world):
     await unwatched(world)
     with world.redis.client() as client:
         for thread in (parked, ended):
-            assert client.hkeys(thread_keys(thread)["meta"]) == ["last"]
+            assert sorted(client.hkeys(thread_keys(thread)["meta"])) == ["last", "server"]
             assert not client.exists(thread_keys(thread)["inbox"])
     assert "\ntouchline_workers 0.0" in (await world.server.get("/metrics"))[1]
 

@@ -30,7 +30,7 @@ async def caught_up(world, times=1):
 
 
 def lose_events(world, lost=True):
-    world.slack.courier.skip = lambda event: lost
+    world.slack.dispatcher.skip = lambda event: lost
 
 
 async def test_what_is_said_into_silent_sockets_is_answered_once(world):
@@ -48,7 +48,7 @@ async def test_what_is_said_into_silent_sockets_is_answered_once(world):
     assert not world.slack.called("conversations.history")
 
     lose_events(world)
-    world.slack.courier.silence_sockets()
+    world.slack.dispatcher.silence_sockets()
     mention, direct, alert = await world.ask("four"), await world.dm("five"), await world.alert("Disk full")
     unaddressed = await world.say("not for the bot", BOB)
     await followed.say("six")
@@ -76,7 +76,7 @@ async def test_one_dead_socket_of_two_is_a_gap_and_a_forgotten_thread_stays_forg
     lose_events(world)
     missed = await world.ask("again")
     lose_events(world, lost=False)
-    await world.slack.courier.sockets[0].close()
+    await world.slack.dispatcher.sockets[0].close()
     await missed.shows("Heard again.")
     await caught_up(world)
     assert forgotten.text.count("Heard") == 1
@@ -104,7 +104,7 @@ async def test_an_outage_of_every_replica_is_caught_up_from_the_channels_it_know
     assert not elsewhere.posts
 
     refused = world.slack.fail("apps.connections.open", 500, times=1000)
-    world.slack.courier.drop_sockets()
+    world.slack.dispatcher.drop_sockets()
     await answers(world.server, "/readyz", 503)
     refused.clear()
     await answers(world.server, "/readyz", 200)

@@ -32,9 +32,9 @@ async def test_a_result_outlives_a_redis_outage(world):
     write.release()
     await answers(world.server, "/readyz", 503)
     await answers(world.server, "/healthz", 200)
-    world.slack.courier.retry_delays = (1,) * 30
+    world.slack.dispatcher.retry_delays = (1,) * 30
     meanwhile = await world.ask("meanwhile")
-    assert not any(each.acknowledged for each in world.slack.courier.deliveries if "meanwhile" in str(each.payload))
+    assert not any(each.acknowledged for each in world.slack.dispatcher.deliveries if "meanwhile" in str(each.payload))
 
     world.redis.start()
     await answers(world.server, "/readyz", 200)

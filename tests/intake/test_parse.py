@@ -8,7 +8,7 @@ import pytest
 from pydantic import AfterValidator
 
 from bot.config.schema import Config
-from bot.slack.client import Identity
+from bot.slack.payloads import Identity
 from bot.storage.threads import entry_id, read_entry
 from bot.thread import parse
 from bot.thread.entries import Card

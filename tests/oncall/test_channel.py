@@ -64,7 +64,7 @@ async def test_the_built_in_team_reads_the_current_channel_and_says_what_it_left
     assert f"/archives/{OPS}/p{replies[-1]['ts'].replace('.', '')}?thread_ts={root['ts']}" in text
     assert "elsewhere" not in text
 
-    world.slack.courier.skip = lambda event: "Log" in event.get("text", "")
+    world.slack.dispatcher.skip = lambda event: "Log" in event.get("text", "")
     for number in range(40):
         people.say(BOB, OPS, f"Log {number}. " + "é" * 1500)
     newest = await read(since="1h")

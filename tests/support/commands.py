@@ -56,7 +56,7 @@ def one_call(at, arguments, user="U0ALICE001", tool="deploy"):
     """The events of a run up to the start of its only call."""
     call = e.ToolCall(id="c1", name=tool, input=arguments)
     return [
-        t.Heard(msg=t.SlackMsg(name="Alice", content="go", ts=f"{at:.6f}", user=user), at=at),
+        t.MessageHeard(msg=t.SlackMsg(name="Alice", content="go", ts=f"{at:.6f}", user=user), at=at),
         e.ReplyStartEvent(reply_id="r1", path="ops", role="entry", at=at),
         e.ModelReplyEvent(reply_id="r1", content=[{"type": "tool_use", **call.model_dump()}], heard=1, at=at),
         e.ToolStartEvent(reply_id="r1", tool_call=call, at=at),

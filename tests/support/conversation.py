@@ -10,7 +10,7 @@ from bot.thread.events import SlackMsg
 from bot.thread.inputs import Click, Message, Place, Stop, Trigger
 from bot.thread.rights import Facts, Person
 from bot.thread.state import ThreadState
-from bot.tools.builtins import ASK_USER
+from bot.tools.ask_user import ASK_USER
 from pipelines import Agent, Output, Tool, log
 from pipelines.engine.driver import Driver
 from pipelines.engine.host import Host

@@ -27,7 +27,7 @@ PRELOADED = (
     "anthropic",
     "anthropic.resources",
     "bot.app",
-    "bot.cli",
+    "bot.cli.main",
     "jsonschema",
     "markdown_it",
     "pipelines.tools.mcp",

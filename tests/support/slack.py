@@ -80,7 +80,6 @@ class RiggedSlack(Slack):
 
     def __init__(self):
         super().__init__(RiggedDispatcher())
-        self.courier = self.dispatcher  # the name that older tests use
         self.scopes = list(SCOPES)
         self.calls = []
         self.rate_limited = False  # set it to enforce Slack's documented rates

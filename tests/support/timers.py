@@ -2,8 +2,7 @@
 
 import re
 
-from bot.storage.catalog import WATCHED
-from bot.storage.threads import keys
+from bot.storage.keys import WATCHED, ThreadKeys
 from bot.thread.inputs import ThreadId
 
 _SET_CONSTANTS = """
@@ -42,7 +41,7 @@ def end_leases(world, replica):
     ids = set(re.findall(r'"replica": "(\w+)"', replica.log))  # The log has one id for each start.
     with world.redis.client() as client:
         for thread in client.zrange(WATCHED, 0, -1):
-            meta = keys(ThreadId.parse(thread))[0]
+            meta = ThreadKeys.of(ThreadId.parse(thread)).meta
             for id in ids:
                 client.eval(_END_LEASE, 2, meta, WATCHED, id, thread)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from bot.sandbox.claude import Reply, Request
 from bot.sandbox.incident.shop import BROKEN
 from pipelines.engine.history import STOPPED
-from pipelines.team import ASSIGN
+from pipelines.engine.records import ASSIGN
 
 _CHECKOUT = {"service": "checkout"}
 _ROLL_BACK = "Ask to roll checkout back"

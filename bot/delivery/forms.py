@@ -1,0 +1,28 @@
+"""The forms in which a message can be sent. If Slack refuses one, the next is tried."""
+
+from enum import Enum, auto
+
+from bot.slack import blocks
+from bot.slack.blocks import Piece
+from bot.slack.lengths import clip
+from bot.slack.markdown import defuse
+from bot.slack.text import escape
+from pipelines.tools.base import Json
+
+
+class Form(Enum):
+    """From the richest to the plainest."""
+
+    FORMATTED = auto()
+    PLAIN = auto()  # other people's text is plain, and our own headings and buttons stay
+    TEXT_ONLY = auto()  # there are no blocks at all, and so no buttons
+
+
+def message_arguments(pieces: list[Piece], form: Form) -> Json:
+    drawn = [block for piece in pieces for block in piece.blocks]
+    if form is Form.TEXT_ONLY:
+        return {"text": blocks.bare(drawn), "blocks": [], "mrkdwn": False, "parse": "none"}
+    if form is Form.PLAIN:
+        drawn = blocks.simplified(drawn)
+    notification = escape(defuse(clip(pieces[-1].preview[:600], 150)))
+    return {"text": notification, "blocks": drawn, "parse": "none"}

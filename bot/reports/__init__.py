@@ -1,0 +1,1 @@
+"""What the logs say, as data for the command line."""

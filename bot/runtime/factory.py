@@ -1,0 +1,158 @@
+"""Builds a worker for a thread, and hands each of its parts what that part needs."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from bot.config.schema import Config
+from bot.context.instructions import channel_instructions
+from bot.context.people import People
+from bot.delivery.context import DeliveryContext
+from bot.delivery.copy_sender import CopySender
+from bot.delivery.progress_sender import ProgressSender
+from bot.delivery.redraw import Redrawer
+from bot.delivery.status import StatusUpdater
+from bot.delivery.stream import LiveText, Stream, StreamClearer
+from bot.delivery.thread_sender import ThreadSender
+from bot.runtime.admission import Admission
+from bot.runtime.card_jobs import AttemptWatcher, CardUpdater
+from bot.runtime.catalog_updater import CatalogUpdater
+from bot.runtime.facts import FactSource
+from bot.runtime.gate import Gate
+from bot.runtime.host import ThreadHost
+from bot.runtime.input_handler import InputHandler
+from bot.runtime.input_jobs import InputJob, StopJob
+from bot.runtime.lease import Lease
+from bot.runtime.meter import Meter
+from bot.runtime.registry import Registry
+from bot.runtime.sink import InputSink
+from bot.runtime.tasks import BackgroundTasks
+from bot.runtime.worker import BackgroundJob, Worker
+from bot.slack.client import Slack
+from bot.storage.catalog import Catalog
+from bot.storage.items import NoteStore
+from bot.storage.queue import RunQueue
+from bot.storage.quota import Quota
+from bot.storage.replicas import Replica
+from bot.storage.spend import SpendLedger
+from bot.thread import events as t
+from bot.thread.inputs import Place
+from bot.thread.state import ThreadState
+
+
+@dataclass(kw_only=True, frozen=True)
+class WorkerFactory:
+    """Holds what all workers share. Nothing but the factory sees all of it."""
+
+    config: Config
+    registry: Registry
+    slack: Slack
+    people: People
+    catalog: Catalog
+    notes: NoteStore
+    quota: Quota
+    ledger: SpendLedger
+    queue: RunQueue
+    replica: Replica
+    tasks: BackgroundTasks
+
+    async def build(self, lease: Lease, state: ThreadState, sink: InputSink, *, doubt_log: bool) -> Worker:
+        """A worker that is ready to run. `doubt_log` says that the log may have lost its end."""
+        thread = lease.thread
+        was_parked = not lease.claim.predecessor
+        facts = FactSource(self.config, thread.channel, state, self.people, self.registry.tool)
+        await facts.load_groups(age=math.inf)
+        live_text = LiveText()
+        host = self._host(lease, state, facts, live_text, sink)
+        if state.live:
+            self.queue.occupy(thread)
+            await host.load_instructions()
+            if doubt_log:
+                host.driver.append(t.LogDoubted())
+
+        admission = Admission(thread, self.queue, lease.inbox, self._tell, announced=lease.claim.queued)
+        cards = CardUpdater(state, host.driver, facts, lease.inbox)
+        handler = InputHandler(
+            thread=thread,
+            state=state,
+            driver=host.driver,
+            host=host,
+            inbox=lease.inbox,
+            facts=facts,
+            cards=cards,
+            admission=admission,
+            timezone=self.config.timezone,
+            slack=self.slack,
+            people=self.people,
+            quota=self.quota,
+            tasks=self.tasks,
+            sink=sink,
+            doubted_inputs={given.id for given in lease.inbox.waiting} if doubt_log else set(),
+        )
+        stops = StopJob(lease, handler)
+        catalog_updater = CatalogUpdater(self.catalog, thread, state, was_parked=was_parked)
+        jobs: list[BackgroundJob] = [
+            InputJob(lease, handler, stops, admission),
+            stops,
+            cards,
+            *self._delivery_jobs(lease, host, live_text, sink, was_parked=was_parked),
+            AttemptWatcher(thread, state, host.driver, self.replica),
+            catalog_updater,
+        ]
+        return Worker(lease=lease, host=host, jobs=jobs, admission=admission, catalog_updater=catalog_updater)
+
+    def _host(
+        self, lease: Lease, state: ThreadState, facts: FactSource, live_text: LiveText, sink: InputSink
+    ) -> ThreadHost:
+        thread = lease.thread
+        entry = self.config.channel(thread.channel).entry or self.config.entry
+        gate = Gate(
+            thread=thread,
+            state=state,
+            inbox=lease.inbox,
+            facts=facts,
+            replica=self.replica,
+            slack=self.slack,
+            sink=sink,
+        )
+        return ThreadHost(
+            entry=self.registry.participants[entry],
+            state=state,
+            lease=lease,
+            facts=facts,
+            gate=gate,
+            meter=Meter(thread, state, self.ledger),
+            live_text=live_text,
+            replica=self.replica,
+            sink=sink,
+            secrets=self.registry.secrets,
+            hash_key=self.slack.client.token or "",
+            fetch_instructions=partial(channel_instructions, self.config, self.notes, thread.channel),
+        )
+
+    def _delivery_jobs(
+        self, lease: Lease, host: ThreadHost, live_text: LiveText, sink: InputSink, *, was_parked: bool
+    ) -> list[BackgroundJob]:
+        context = DeliveryContext(
+            thread=lease.thread,
+            state=host.state,
+            driver=host.driver,
+            journal=lease.journal,
+            slack=self.slack,
+            quota=self.quota,
+            groups=self.people.groups,
+            report_stray=partial(sink.forward, lease.thread),
+        )
+        stream = Stream(context, live_text)
+        return [
+            StatusUpdater(context, was_parked=was_parked),
+            ThreadSender(context, stream),
+            CopySender(context),
+            ProgressSender(context),
+            Redrawer(context, for_progress=False),
+            Redrawer(context, for_progress=True),
+            StreamClearer(context, stream),
+        ]
+
+    def _tell(self, user: str, place: Place, text: str) -> None:
+        self.tasks.spawn(self.slack.tell(user, place.channel, place.thread_ts, text))

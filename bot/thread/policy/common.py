@@ -1,0 +1,40 @@
+"""What the policies for several kinds of input share."""
+
+from dataclasses import dataclass, field
+
+from bot.slack.blocks import mention
+from bot.thread import events as t
+from bot.thread.rights import Person
+from bot.thread.state import ThreadState
+from pipelines.events import Event
+
+
+@dataclass
+class PolicyResult:
+    """The events that an input causes, and what its sender is told in private."""
+
+    events: list[Event] = field(default_factory=list)
+    private: str = ""  # mrkdwn
+
+
+def guest_note(state: ThreadState, person: Person) -> list[Event]:
+    """The event that records whether the person is a guest, unless the log has that right already."""
+    if person.guest == (person.id in state.heard.guests):
+        return []
+    return [t.GuestNoted(user=person.id, guest=person.guest)]
+
+
+def is_overtaken(state: ThreadState, ts: str) -> bool:
+    """Whether a stop that was sent after this message has been heard before it."""
+    stop = state.heard.last_stop
+    return stop is not None and float(ts) < float(stop.ts)
+
+
+def overtaken_notice(state: ThreadState) -> list[Event]:
+    """Say that an overtaken request was stopped. If the stop ended a run, the thread has been told already."""
+    stop = state.heard.last_stop
+    assert stop
+    if stop.ended_run:
+        return []
+    by = mention(stop.user) if stop.user else "an operator"
+    return [t.NoticeAdded(text=f":octagonal_sign: *Stopped* by {by} before anything began.")]

@@ -1,0 +1,136 @@
+"""What a message does: it starts or steers a run, settles cards, or is only context."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from bot.thread import events as t
+from bot.thread import rights
+from bot.thread.inputs import MAX_MESSAGE, Message
+from bot.thread.policy import settle
+from bot.thread.policy.common import PolicyResult, guest_note, is_overtaken, overtaken_notice
+from bot.thread.rights import Facts, Person
+from bot.thread.state import ThreadState
+from pipelines.events import Event
+
+
+class Refusal(Enum):
+    """Why an addressed message may not start or steer a run, in the words that its author is told."""
+
+    SHARED = "I do not work in this channel, because it is shared with another organisation."
+    NOT_AN_ASKER = "You are not among the people who may ask me here."
+    TOO_LONG = f"That message is over {MAX_MESSAGE:,} characters. Please attach it as a file."
+
+
+@dataclass(frozen=True)
+class ReadMessage:
+    """A message, with its files read and the thread's unseen messages fetched."""
+
+    message: Message
+    msg: t.SlackMsg  # as a model will read it
+    earlier: list[t.SlackMsg] | None = None  # None if they were not fetched
+    old_reactions: list[str] | None = None  # who had a stop reaction on the thread's first message; None if unknown
+
+
+def on_message(state: ThreadState, facts: Facts, person: Person, read: ReadMessage) -> PolicyResult:
+    if not person.human or not is_addressed(state, facts, read.message, read.earlier or ()):
+        result = PolicyResult(_as_context_if_wanted(state, read))
+    elif refused := refusal(state, facts, person, read.message):
+        result = _on_refused(state, facts, person, read, refused)
+    elif is_overtaken(state, read.msg.ts):
+        result = PolicyResult(_as_context(state, read) + overtaken_notice(state))
+    else:
+        result = PolicyResult(_on_accepted(state, facts, person, read))
+    if result.events:
+        result.events = guest_note(state, person) + result.events
+    return result
+
+
+def is_addressed(state: ThreadState, facts: Facts, message: Message, earlier: Sequence[t.SlackMsg] = ()) -> bool:
+    """Whether the message is meant for the bot. `earlier` holds the thread's messages that the log lacks."""
+    if not message.user:
+        return False
+    if message.direct:
+        return True
+    if message.to_others:
+        return False
+    follow = facts.config.channel(facts.channel).follow
+    speakers = state.heard.speakers | {other.user for other in earlier if other.user}
+    is_alone_with_bot = speakers == {message.user} and message.user in state.heard.askers
+    return follow == "all" or (follow == "auto" and is_alone_with_bot)
+
+
+def refusal(state: ThreadState, facts: Facts, person: Person, message: Message) -> Refusal | None:
+    if message.shared and not facts.config.channel(facts.channel).external:
+        return Refusal.SHARED
+    if not rights.may_ask(state, facts, person):
+        return Refusal.NOT_AN_ASKER
+    if message.too_long:
+        return Refusal.TOO_LONG
+    return None
+
+
+def _on_refused(state: ThreadState, facts: Facts, person: Person, read: ReadMessage, refused: Refusal) -> PolicyResult:
+    """An approver who may not ask can still withdraw cards by writing. Any other refused message is context."""
+    message = read.message
+    if refused is Refusal.NOT_AN_ASKER and (withdrawals := _withdrawals(state, facts, person, message)):
+        return PolicyResult([t.MessageUsed(ts=read.msg.ts, user=person.id), *withdrawals])
+    expects_answer = message.direct or message.too_long
+    return PolicyResult(_as_context_if_wanted(state, read), refused.value if expects_answer else "")
+
+
+def _on_accepted(state: ThreadState, facts: Facts, person: Person, read: ReadMessage) -> list[Event]:
+    """The message withdraws the cards that its author may deny. It answers a question, or else is a request."""
+    withdrawals = _withdrawals(state, facts, person, read.message)
+    answer = _answer(state, facts, person, read.message)
+    if answer and not read.message.files:  # files can reach the model only in a request
+        return [t.MessageUsed(ts=read.msg.ts, user=person.id), *withdrawals, *answer]
+    request = t.MessageHeard(msg=_unless_quoted(state, read.msg), caught_up=read.earlier is not None)
+    return [*_earlier(read), *_old_reactions(state, read), request, *withdrawals, *answer]
+
+
+def _withdrawals(state: ThreadState, facts: Facts, person: Person, message: Message) -> list[Event]:
+    events: list[Event] = []
+    for card in state.cards.open.values():
+        if card.kind == "approval" and rights.may_deny(card, facts, person):
+            events += settle.refuse(card, "withdrawn", [person.id], f"{person.name} wrote: {message.text}")
+    return events
+
+
+def _answer(state: ThreadState, facts: Facts, person: Person, message: Message) -> list[Event]:
+    """A message from the requester answers the oldest open question."""
+    if not message.text and not message.files:
+        return []
+    for card in state.cards.open.values():
+        if card.kind == "question" and rights.is_requester(card.run, facts, person):
+            return settle.answer(card, person.id, message.text or "(see the file in their message)")
+    return []
+
+
+def _as_context_if_wanted(state: ThreadState, read: ReadMessage) -> list[Event]:
+    """Nothing is kept from a thread in which the bot has never been asked."""
+    return _as_context(state, read) if state.messages and not read.message.too_long else []
+
+
+def _as_context(state: ThreadState, read: ReadMessage) -> list[Event]:
+    if read.msg.ts in state.heard.seen:
+        return []
+    return [*_earlier(read), t.MessageHeard(msg=read.msg.model_copy(update={"role": "context"}))]
+
+
+def _earlier(read: ReadMessage) -> list[Event]:
+    return [t.MessageHeard(msg=msg) for msg in read.earlier or []]
+
+
+def _old_reactions(state: ThreadState, read: ReadMessage) -> list[Event]:
+    users = read.old_reactions
+    if users is None or {("", user) for user in users} == state.heard.stop_reactions:
+        return []
+    return [t.OldReactions(users=users)]
+
+
+def _unless_quoted(state: ThreadState, msg: t.SlackMsg) -> t.SlackMsg:
+    """A message can become a request after it was context, as when an edit adds the mention. It is not told twice."""
+    if msg.ts in state.heard.seen and any((old.time, old.content) == (msg.time, msg.content) for old in state.messages):
+        return msg.model_copy(update={"content": f"My message of {msg.time}, quoted above, is a request to you."})
+    return msg

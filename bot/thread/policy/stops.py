@@ -1,0 +1,47 @@
+"""What a stop does. It ends a run that was asked for before it, and never a later one."""
+
+from collections.abc import Sequence
+
+from bot.thread import events as t
+from bot.thread import rights
+from bot.thread.inputs import Stop
+from bot.thread.policy.common import PolicyResult
+from bot.thread.rights import Facts, Person
+from bot.thread.runs import asked_at
+from bot.thread.state import ThreadState
+from pipelines.events import Event, UserInterruptEvent
+
+NOTHING_TO_STOP = "Nothing is running in this thread."
+
+
+def on_stop(
+    state: ThreadState, facts: Facts, person: Person, stop: Stop, overtaken: Sequence[str] = ()
+) -> PolicyResult:
+    """`overtaken` holds the ts of each message that was stored before the stop, and is still in the inbox."""
+    run = state.live
+    if stop.user and not rights.may_ask(state, facts, person):
+        return PolicyResult(private="Only people who may ask me here may stop a run." if person.human else "")
+    if stop.card and not (run and stop.card in state.cards.of_run):
+        return PolicyResult(private="That card's run has already ended.")
+    if run and stop.target and float(stop.target) < asked_at(run):  # a reaction to a message of an earlier run
+        return PolicyResult(private=NOTHING_TO_STOP)
+
+    ends_run = run is not None and float(stop.ts) >= asked_at(run)
+    events = _record(stop, overtaken, ends_run=ends_run)
+    if not ends_run:
+        return PolicyResult(events, "" if overtaken else NOTHING_TO_STOP)
+    return PolicyResult([*events, UserInterruptEvent(by=stop.user, reason="" if stop.user else "by an operator")])
+
+
+def _record(stop: Stop, overtaken: Sequence[str], *, ends_run: bool) -> list[Event]:
+    """The event by which a request that was sent before the stop, but is heard after it, starts nothing."""
+    ts = stop.ts
+    if not stop.user:
+        # An operator's time is not by Slack's clock, so their stop covers just what was ahead of it in the inbox.
+        if not overtaken:
+            return []
+        ts = f"{max(map(float, overtaken)) + 0.00001:.6f}"
+    is_button = not stop.typed and not stop.is_reaction
+    return [
+        t.StopHeard(ts=ts, user=stop.user, typed=stop.typed, button=is_button, target=stop.target, ended_run=ends_run)
+    ]

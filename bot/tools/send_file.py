@@ -1,0 +1,24 @@
+"""`send_file`: a model's text, shared as a file."""
+
+import re
+from typing import Annotated
+
+from pydantic import Field
+
+from pipelines import File, Output, tool
+
+MAX_FILE = 5_000_000  # characters
+
+
+@tool(effect="read")  # delivery uploads it, once, so calling this again does no harm
+async def send_file(
+    filename: Annotated[str, Field(min_length=1, max_length=200)], content: Annotated[str, Field(max_length=MAX_FILE)]
+) -> Output:
+    """Share a text file in the thread, such as a CSV, a report or a script.
+
+    Args:
+        filename: Its name, with an extension.
+        content: The whole text of the file, never a path.
+    """
+    name = re.sub(r"[^\w .()+,-]", "_", filename).strip(" .") or "file.txt"
+    return Output(f"{name} is shared in the thread.", [File(name=name, content=content.encode())])

@@ -1,0 +1,125 @@
+"""A card's buttons and dialogs: the values that go out in them, and the inputs that come back.
+
+They carry ids only, so nothing in a click can change what runs.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
+
+from bot.slack import blocks as b
+from bot.slack.lengths import clip
+from bot.slack.payloads import checked_id, checked_ts, storable, unless_malformed
+from bot.thread.entries import Card
+from bot.thread.inputs import Click, Place, Stop, ThreadId, Verb
+from pipelines.tools.base import Json
+
+DIALOG_FIELD = "value"  # the action id of every text field
+_MENU = "more"
+
+
+def controls(card: Card, thread: ThreadId) -> list[Json]:
+    """The buttons of an open card. Each one's action id is its verb, and its value names the thread and the card."""
+    ids = f"{thread} {card.key}"
+    stop = b.button("Stop run", "stop", ids)
+    match card.kind:
+        case "approval":
+            options = [
+                {"text": b.plain("Edit"), "value": f"edit {ids}"},
+                {"text": b.plain("Deny with reason"), "value": f"reason {ids}"},
+            ]
+            menu = {"type": "overflow", "action_id": _MENU, "options": options}
+            return [b.button("Approve", "approve", ids, "primary"), b.button("Deny", "deny", ids, "danger"), stop, menu]
+        case "outcome":
+            again = [] if card.warning == "running" else [b.button("Run again", "again", ids, "danger")]
+            return [b.button("It happened", "happened", ids, "primary"), *again, b.button("Skip", "skip", ids), stop]
+        case "question":
+            labels = [clip(choice, 75) or "(blank)" for choice in card.arguments["choices"]]
+            return [*(b.button(label, f"answer:{at}", ids) for at, label in enumerate(labels)), stop]
+        case "limit":
+            return [b.button("Continue", "continue", ids, "primary"), stop]
+
+
+@dataclass(frozen=True)
+class Action:
+    """A press of one of a card's controls."""
+
+    thread: ThreadId
+    card: str
+    verb: str
+    choice: int
+    user: str
+    ts: str
+    place: Place
+
+    @property
+    def opens_dialog(self) -> bool:
+        return self.verb in ("edit", "reason")
+
+    @property
+    def dialog_metadata(self) -> str:
+        """What a dialog must carry, for `parse_submission` to know which card it is about."""
+        return json.dumps([str(self.thread), self.card, self.place.channel, self.place.thread_ts])
+
+    def as_input(self) -> Click | Stop:
+        id = f"click:{self.ts}:{self.user}"
+        if self.verb == "stop":
+            return Stop(id=id, user=self.user, card=self.card, place=self.place, ts=self.ts)
+        return Click(id=id, user=self.user, card=self.card, place=self.place, verb=self.verb, choice=self.choice)
+
+
+class Submission(NamedTuple):
+    """A dialog that was saved."""
+
+    thread: ThreadId
+    click: Click
+    texts: dict[str, str]  # by block id
+
+
+@unless_malformed
+def parse_action(body: Json) -> Action | None:
+    action = body["actions"][0]
+    verb, _, choice = action.get("action_id", "").partition(":")
+    value = action.get("value") or action["selected_option"]["value"]
+    if verb == _MENU:
+        verb, _, value = value.partition(" ")
+    if verb not in (*get_args(Verb), "stop", "reason"):
+        return None
+    thread, card = value.split(" ")
+    channel = (body.get("container") or {}).get("channel_id") or body["channel"]["id"]
+    return Action(
+        thread=_checked_thread(thread),
+        card=checked_id(card),
+        verb=verb,
+        choice=int(choice) if choice.isdecimal() else 0,
+        user=checked_id(body["user"]["id"]),
+        ts=checked_ts(action["action_ts"]),
+        place=_checked_place(channel, (body.get("message") or {}).get("thread_ts")),
+    )
+
+
+@unless_malformed
+def parse_submission(body: Json) -> Submission:
+    view = body["view"]
+    user = checked_id(body["user"]["id"])
+    thread, card, channel, thread_ts = json.loads(view["private_metadata"])
+    fields = view["state"]["values"]
+    texts = {block_id: storable(field[DIALOG_FIELD].get("value") or "") for block_id, field in fields.items()}
+    click = Click(
+        id=f"dialog:{checked_id(view['id'])}:{user}",
+        user=user,
+        card=checked_id(card),
+        verb={"edit": "edit", "reason": "deny"}[view["callback_id"]],
+        place=_checked_place(channel, thread_ts),
+        reason=texts.get("reason", "").strip(),
+    )
+    return Submission(_checked_thread(thread), click, texts)
+
+
+def _checked_thread(text: str) -> ThreadId:
+    team, channel, ts = text.split(":")
+    return ThreadId(checked_id(team), checked_id(channel), checked_ts(ts))
+
+
+def _checked_place(channel: str, thread_ts: str | None) -> Place:
+    return Place(channel=checked_id(channel), thread_ts=checked_ts(thread_ts) if thread_ts else None)
