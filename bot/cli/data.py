@@ -2,8 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 from zoneinfo import ZoneInfo
@@ -15,16 +14,9 @@ from bot.config.settings import load_settings
 from bot.errors import SetupError
 from bot.storage.database import OUTAGE, Database, connect
 from bot.storage.embedded import redis_url
-from bot.thread.inputs import ThreadId
-from pipelines.log import UnknownFormatError
 from pipelines.tools.base import describe
 
 T = TypeVar("T")
-_THREADS_AT_ONCE = 32
-
-
-class UnreadableError(SetupError):
-    """A thread's log cannot be folded."""
 
 
 def with_database(config_path: Path | None, work: Callable[[Database], Awaitable[T]]) -> T:
@@ -53,25 +45,3 @@ def with_database(config_path: Path | None, work: Callable[[Database], Awaitable
 def zone_of(config_path: Path | None) -> ZoneInfo:
     config, _ = load_config(config_path)
     return ZoneInfo(config.timezone)
-
-
-async def for_each(threads: Sequence[ThreadId], read: Callable[[ThreadId], Awaitable[T]]) -> AsyncIterator[T]:
-    """Read the threads in concurrent batches, and yield the results in order."""
-    for start in range(0, len(threads), _THREADS_AT_ONCE):
-        batch = threads[start : start + _THREADS_AT_ONCE]
-        results = await asyncio.gather(*(read(thread) for thread in batch))
-        for result in results:
-            yield result
-
-
-@contextmanager
-def reading(thread: ThreadId) -> Iterator[None]:
-    """Turn any failure to read this thread's log into `UnreadableError`, unless it is an outage of Redis."""
-    try:
-        yield
-    except OUTAGE:
-        raise
-    except UnknownFormatError as error:
-        raise UnreadableError(f"The log of {thread} cannot be read, since {error}: use a newer release.") from error
-    except Exception as error:  # A damaged log can break the fold in any way.
-        raise UnreadableError(f"The log of {thread} is damaged ({type(error).__name__}).") from error

@@ -101,7 +101,7 @@ def doctor(
     offline: Annotated[bool, Parameter(help="Use no network and no credentials, as in CI.")] = False,
     permissions: Annotated[bool, Parameter(help="Print who can make which agent run what, instead.")] = False,
 ) -> int:
-    """Check Slack, Claude, Redis and each tool, and say how to mend each fault."""
+    """Check Slack, Claude, Redis and each tool, and say how to fix each fault."""
     if permissions:
         from bot.cli.permissions import print_permissions
 
@@ -165,7 +165,7 @@ def audit(
     from bot.cli import audit, data
 
     zone = data.zone_of(config)
-    wanted = audit.Filter.parse(zone, since, until, channel, user, tool)
+    wanted = audit.parse_filter(zone, since, until, channel, user, tool)
     return data.with_database(config, lambda database: audit.audit(database, zone, wanted, format))
 
 

@@ -1,1 +1,1 @@
-"""What the logs say, as data for the command line."""
+"""What the logs and the ledger say, as data. Nothing here prints or parses arguments."""
