@@ -1,22 +1,23 @@
-"""One thread in memory: the real fold, driver and policy, with a clock that a test can move."""
+"""One thread in memory: the real fold, driver, host and policy, with a clock that a test can move."""
 
 import asyncio
 from dataclasses import dataclass, field
 from itertools import count
 
 from bot.config.schema import Config
-from bot.thread import policy, rights
+from bot.thread import policy
 from bot.thread.events import SlackMsg
-from bot.thread.inputs import Click, Message, Place, Stop, Trigger
+from bot.thread.host import PolicyHost
+from bot.thread.inputs import Click, Message, Place, Stop, ThreadId, Trigger
 from bot.thread.rights import Facts, Person
 from bot.thread.state import ThreadState
 from bot.tools.ask_user import ASK_USER
 from pipelines import Agent, Output, Tool, log
 from pipelines.engine.driver import Driver
-from pipelines.engine.host import Host
 from pipelines.testing import ScriptedModel
 
 CHANNEL = "COPS"
+THREAD = ThreadId("T1", CHANNEL, "1000000.000000")
 A, B, C, D, GUEST, OUTSIDER, ROBOT = "UA", "UB", "UC", "UD", "UGUEST", "UOUTSIDER", "UROBOT"
 TRAITS = {GUEST: {"guest": True}, OUTSIDER: {"insider": False}, ROBOT: {"human": False}}
 SCHEMA = {
@@ -48,7 +49,7 @@ class ClockedDriver(Driver):
         self.host.record(event)
 
 
-class Conversation(Host):
+class Conversation(PolicyHost):
     """What a person does returns, once all is quiet, what they were told in private."""
 
     def __init__(self, *turns, tool="refund", real=None, groups=None, **config):
@@ -56,7 +57,7 @@ class Conversation(Host):
         self.real = real
         self.model, self.tool_name = ScriptedModel(*turns, lambda request: "Done."), tool
         self.groups = {name: frozenset(users) for name, users in (groups or {}).items()}
-        self.now, self.version, self.step_limit = 1_000_000.0, 1, 1000
+        self.now, self.version = 1_000_000.0, 1
         self.records, self.ran = [], []
         self.may_start, self.may_finish = asyncio.Event(), asyncio.Event()
         self.may_start.set()
@@ -81,7 +82,7 @@ class Conversation(Host):
         self.tools = {self.tool_name: Refund(name=self.tool_name, conversation=self), "ask_user": ASK_USER}
         if self.real:
             self.tools[self.real.name] = self.real
-        self.state = self.folded()
+        super().__init__(THREAD, self.folded(), self._facts, hash_key="key")
         self.driver = ClockedDriver(self.entry(), self.state, self)
 
     async def restart(self, **changes):
@@ -98,57 +99,49 @@ class Conversation(Host):
         quiet = 0
         while quiet < 8:  # turns of the loop; no step of the driver takes as many without logging
             logged = len(self.records)
-            self.driver.send(*policy.tend(self.state, self.facts()))
+            self.driver.send(*policy.update_cards(self.state, self.facts()))
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self.records) == logged else 0
         if self.driver.failure:
             raise self.driver.failure
 
-    # The driver's host
+    # What the server's runtime adds to the host
 
-    def facts(self):
+    def _facts(self):
         return Facts(self.config, CHANNEL, self.groups, self.tools.get, self.now)
 
     def record(self, event):
         self.records.append(log.encode([event]))
 
-    def review(self, call, tool, arguments):
-        return rights.review(self.state, self.facts(), call, tool, arguments)
-
-    def stands(self, call, tool):
-        return rights.stands(self.state, self.facts(), call)
-
     async def before_call(self, call, tool):
         await self.may_start.wait()
-
-    def limit_reached(self, run, thinking):
-        return "Too many steps." if run.steps - run.granted[0] + thinking >= self.step_limit else None
 
     # What people do
 
     def ts(self):
         return f"{self.now:.0f}.{next(self._ids):06}"
 
-    async def act(self, user, act):
-        outcome = policy.decide(self.state, self.facts(), Person(user, user, **TRAITS.get(user, {})), act)
-        self.driver.send(*outcome.events)
+    async def _act(self, handle, user, given):
+        result = handle(self.state, self.facts(), Person(user, user, **TRAITS.get(user, {})), given)
+        self.driver.send(*result.events)
         await self.settle()
-        return outcome.private
+        return result.private
 
     async def say(self, user, text="hello", direct=True, **fields):
         message = Message(id="say", ts=self.ts(), user=user, text=text, direct=direct, **fields)
-        return await self.act(user, policy.Said(message, SlackMsg(name=user, content=text, ts=message.ts, user=user)))
+        read = policy.ReadMessage(message, SlackMsg(name=user, content=text, ts=message.ts, user=user))
+        return await self._act(policy.on_message, user, read)
 
     async def click(self, user, verb="approve", card=None, **fields):
-        key = (card or self.card).key
-        return await self.act(user, Click(id="c", user=user, card=key, verb=verb, place=Place(channel="C"), **fields))
+        click = Click(id="c", user=user, card=(card or self.card).key, verb=verb, place=Place(channel="C"), **fields)
+        return await self._act(policy.on_click, user, click)
 
     async def stop(self, user, **fields):
-        return await self.act(user, Stop(**{"id": "stop", "ts": self.ts(), "user": user} | fields))
+        return await self._act(policy.on_stop, user, Stop(**{"id": "stop", "ts": self.ts(), "user": user} | fields))
 
     async def alert(self, owner):
         fired = Trigger(id="alert", ts=self.ts(), name="alerts", prompt="Look.", owner=owner, alert="Disk full")
-        self.driver.send(*policy.trigger(self.state, self.facts(), None, fired, ""))
+        self.driver.send(*policy.on_trigger(self.state, self.facts(), None, fired, "").events)
         await self.settle()
 
     async def wait(self, seconds):
@@ -159,7 +152,7 @@ class Conversation(Host):
 
     @property
     def cards(self):
-        return list(self.state.cards.values())
+        return list(self.state.cards.open.values())
 
     @property
     def card(self):

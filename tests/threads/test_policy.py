@@ -70,7 +70,7 @@ async def test_the_requester_may_deny_what_only_others_may_approve():
     await thread.click(A, "deny", reason="wrong order")
     assert "approval was denied. UA said: wrong order" in thread.told
     assert "That was decided earlier" in thread.told
-    assert (thread.ran, len(thread.state.run_cards)) == ([], 1)
+    assert (thread.ran, len(thread.state.cards.of_run)) == ([], 1)
 
 
 async def test_a_denied_call_may_be_asked_about_again_once_a_person_writes():
@@ -115,7 +115,7 @@ async def test_an_approver_who_may_not_ask_can_withdraw_but_not_steer():
     thread = await asked(approvers=[B], askers=[A])
     assert await thread.say(B, "not today") == ""
     assert thread.told.count("not today") == 1
-    assert await thread.say(B, "refund it all") == policy.NOT_AN_ASKER
+    assert await thread.say(B, "refund it all") == policy.Refusal.NOT_AN_ASKER.value
     assert thread.state.live is None
 
 
@@ -189,7 +189,9 @@ async def test_a_card_is_copied_then_reminded_of_then_expires_across_a_restart()
     await thread.click(B)
     assert policy.next_deadline(thread.state) == card.at + 600
     await thread.wait(600)
-    copies = [(entry.place, entry.reminder) for entry in thread.state.outbox.values() if isinstance(entry, Copy)]
+    copies = [
+        (entry.place, entry.reminder) for entry in thread.state.outbox.entries.values() if isinstance(entry, Copy)
+    ]
     assert copies == [("CAPPROVALS", False), (B, False), (C, False), ("CAPPROVALS", True), (C, True)]
     await thread.restart()
     await thread.wait(3000)
@@ -248,8 +250,7 @@ async def test_only_the_requester_answers_a_question_by_button_or_in_words():
 
 
 async def test_a_run_at_its_limit_goes_on_if_its_requester_says_so_and_stops_if_nobody_does():
-    thread = Conversation(*[REFUND] * 5, tools={"refund": {"approval": "auto"}})
-    thread.step_limit = 2
+    thread = Conversation(*[REFUND] * 5, tools={"refund": {"approval": "auto"}}, limits={"steps_per_run": 2})
     await thread.say(A)
     assert "may decide" in await thread.click(B, "continue")
     assert len(thread.ran) == 2

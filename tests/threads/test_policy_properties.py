@@ -46,8 +46,7 @@ class History(Conversation):
         self.started, self.forbidden, self.faults = set(), set(), []
         self.requester, self.steering, self.writers, self.small = "", set(), set(), set()
         self.editing = None
-        super().__init__(groups={"SOPS": [B, C]}, **self.tables())
-        self.step_limit = 7
+        super().__init__(groups={"SOPS": [B, C]}, limits={"steps_per_run": 7}, **self.tables())
 
     def tables(self):
         terms = self.terms
@@ -146,7 +145,7 @@ class History(Conversation):
         fitting = {"approval": "approve", "outcome": "again", "question": "answer", "limit": "continue"}[card.kind]
         verb = random.choice([*[fitting] * 16, "edit", "edit", "edit", *get_args(Verb)])
         arguments, shown = {"cents": random.choice([*AMOUNTS, "many"]), "order": "o1"}, self.shown[card.key]
-        if card.key in self.state.cards and card.call:
+        if card.key in self.state.cards.open and card.call:
             if verb == fitting or (verb == "edit" and arguments == shown.arguments):
                 shown.yes.add(user)
             elif verb == "edit":

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.thread import policy
+from bot.thread.policy import Refusal
 from pipelines.testing import call
 from tests.support.conversation import CHANNEL, GUEST, OUTSIDER, ROBOT, A, B, C, Conversation
 
@@ -23,13 +23,13 @@ async def test_who_may_ask(config, allowed):
         thread = Conversation(groups={"SOPS": [B, GUEST]}, **config)
         told = await thread.say(user)
         assert bool(thread.records) == (user in allowed)
-        assert told == ("" if user in (*allowed, ROBOT) else policy.NOT_AN_ASKER)
+        assert told == ("" if user in (*allowed, ROBOT) else Refusal.NOT_AN_ASKER.value)
 
 
 async def test_a_shared_channel_must_be_listed_and_even_then_outsiders_may_not_ask():
-    assert await Conversation().say(A, shared=True) == policy.SHARED
+    assert await Conversation().say(A, shared=True) == Refusal.SHARED.value
     thread = Conversation(channels={CHANNEL: {"external": True}})
-    assert await thread.say(OUTSIDER, shared=True) == policy.NOT_AN_ASKER
+    assert await thread.say(OUTSIDER, shared=True) == Refusal.NOT_AN_ASKER.value
     assert await thread.say(A, shared=True) == ""
 
 

@@ -2,15 +2,16 @@
 
 import pytest
 
-from bot.storage.catalog import Catalog
+from bot.storage.catalog import Catalog, Finding
 from bot.storage.database import connect
 from bot.storage.journal import Journal, LeaseLostError
-from bot.storage.threads import ThreadStore, entry_id, keys
-from bot.thread.events import Noticed
+from bot.storage.keys import ThreadKeys
+from bot.storage.threads import ThreadStore, entry_id
+from bot.thread.events import NoticeAdded
 from bot.thread.inputs import Message, ThreadId
 
 THREAD = ThreadId("T1", "C1", "1.000001")
-META, INBOX, _, LOG = keys(THREAD)
+KEYS = ThreadKeys.of(THREAD)
 
 
 @pytest.fixture
@@ -26,17 +27,17 @@ def store(database):
 
 async def receive(store, worker, id=None):
     entry = Message(id=id, ts="1.000001") if id else None
-    return await store.receive(THREAD, entry, candidate=worker, ours="nobody", most=2)
+    return await store.receive(THREAD, entry, candidate=worker, ours="nobody", max_inputs=2)
 
 
 async def hold(store, worker, id=None):
-    lease = await receive(store, worker, id)
-    assert lease.holder == worker
-    return Journal(store, THREAD, lease, offer=lambda entries: None)
+    claim = await receive(store, worker, id)
+    assert claim.holder == worker
+    return Journal(store, THREAD, claim, on_inbox=lambda entries: None)
 
 
 async def say(journal, text, leaving="stay"):
-    journal.append(Noticed(text=text))
+    journal.append(NoticeAdded(text=text))
     await journal.flush(leaving)
 
 
@@ -45,17 +46,17 @@ async def said(store):
 
 
 async def test_an_input_is_stored_once_and_only_while_there_is_room(store, database):
-    receipts = [await receive(store, f"w{n}", id) for n, id in enumerate("aabca")]
-    assert [receipt.status for receipt in receipts] == ["stored", "stored", "stored", "full", "stored"]
-    assert {receipt.holder for receipt in receipts} == {"w0"}
-    assert [entry_id(entry) for entry in await database.call("LRANGE", INBOX, 0, -1)] == ["a", "b"]
+    claims = [await receive(store, f"w{n}", id) for n, id in enumerate("aabca")]
+    assert [claim.status for claim in claims] == ["stored", "stored", "stored", "full", "stored"]
+    assert {claim.holder for claim in claims} == {"w0"}
+    assert [entry_id(entry) for entry in await database.call("LRANGE", KEYS.inbox, 0, -1)] == ["a", "b"]
 
 
 async def test_a_lapsed_lease_is_good_until_someone_takes_over(store, database):
     first = await hold(store, "first", "a")
-    await database.call("HSET", META, "until", 0)
+    await database.call("HSET", KEYS.meta, "until", 0)
     await say(first, "late")
-    await database.call("HSET", META, "until", 0)
+    await database.call("HSET", KEYS.meta, "until", 0)
     await say(await hold(store, "second"), "successor")
     with pytest.raises(LeaseLostError):
         await say(first, "too late")
@@ -75,14 +76,14 @@ async def test_an_update_whose_answer_was_lost_is_applied_once(store, database, 
     journal.consume("a")
     await say(journal, "once")
     assert await said(store) == ["once"]
-    assert [entry_id(entry) for entry in await database.call("LRANGE", INBOX, 0, -1)] == ["b"]
+    assert [entry_id(entry) for entry in await database.call("LRANGE", KEYS.inbox, 0, -1)] == ["b"]
 
 
 async def test_a_worker_whose_last_update_a_failover_lost_writes_no_more(store, database):
     journal = await hold(store, "worker", "a")
     await say(journal, "kept")
     await say(journal, "lost")
-    await database.call("RPOP", LOG)
+    await database.call("RPOP", KEYS.log)
     with pytest.raises(LeaseLostError):
         await say(journal, "built on what was lost")
     assert await said(store) == ["kept"]
@@ -91,13 +92,13 @@ async def test_a_worker_whose_last_update_a_failover_lost_writes_no_more(store, 
 async def test_a_worker_lets_go_only_of_an_empty_inbox_and_only_then_can_it_be_forgotten(store, database):
     journal = await hold(store, "worker", "a")
     await say(journal, "hello", "park")
-    assert not journal.left
+    assert not journal.left_by
     assert not await store.forget(THREAD)
     journal.consume("a")
     await journal.flush("park")
-    assert journal.left
+    assert journal.left_by == "park"
     assert await store.forget(THREAD)
-    assert not await database.call("EXISTS", *keys(THREAD))
+    assert not await database.call("EXISTS", *KEYS)
 
 
 async def test_an_input_that_comes_while_the_watchdog_looks_keeps_the_thread_watched(database):
@@ -105,7 +106,7 @@ async def test_an_input_that_comes_while_the_watchdog_looks_keeps_the_thread_wat
     await catalog.watch(THREAD, after=-2)
     [(thread, score)] = await catalog.due(10)
     await catalog.watch(THREAD, after=-1)
-    await catalog.looked([(thread, score, "parked")])
+    await catalog.record_findings([Finding(thread, score, "parked")])
     [(thread, score)] = await catalog.due(10)
-    await catalog.looked([(thread, score, "parked")])
+    await catalog.record_findings([Finding(thread, score, "parked")])
     assert await catalog.due(10) == []
