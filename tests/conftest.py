@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from bot.storage.database import connect
 from tests.support import forking
 from tests.support.processes import RedisServer
 from tests.support.world import World
@@ -53,6 +54,13 @@ def redis_url():
 
 
 @pytest.fixture
+async def database(redis_url):
+    """A connection to a Redis that no server uses."""
+    async with connect(redis_url) as database:
+        yield database
+
+
+@pytest.fixture
 async def world(tmp_path):
     async with World(tmp_path) as world:
         yield world
@@ -61,6 +69,14 @@ async def world(tmp_path):
     for call in world.slack.refusals:
         print(f"--- Slack refused {call.method}: {call.error} {call.detail}")
     assert world.problems() == []
+
+
+@pytest.fixture
+async def world_database(world):
+    """The test's own connection to the world's Redis."""
+    async with connect(world.redis.url) as database:
+        await database.require_durability(allow_volatile=False)
+        yield database
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import pytest
 
 from bot.storage.catalog import Catalog, Finding
-from bot.storage.database import connect
 from bot.storage.journal import Journal, LeaseLostError
 from bot.storage.keys import ThreadKeys
 from bot.storage.threads import ThreadStore, entry_id
@@ -12,12 +11,6 @@ from bot.thread.inputs import Message, ThreadId
 
 THREAD = ThreadId("T1", "C1", "1.000001")
 KEYS = ThreadKeys.of(THREAD)
-
-
-@pytest.fixture
-async def database(redis_url):
-    async with connect(redis_url) as database:
-        yield database
 
 
 @pytest.fixture
