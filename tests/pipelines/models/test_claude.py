@@ -8,7 +8,7 @@ from aiohttp import web
 from bot.sandbox.claude import Reply
 from pipelines import Agent, Claude, Goalkeeper, Msg, UserInterruptEvent
 from pipelines import events as e
-from pipelines.engine import step
+from pipelines.engine import retries
 from pipelines.models import claude
 from pipelines.tools import SERVER_TOOLS
 from tests.support.claude import Cut, Held, HttpError, assign, call, steps
@@ -26,7 +26,7 @@ TOO_LONG = HttpError(400, "prompt is too long: 1000001 tokens > 1000000 maximum"
 async def api(monkeypatch):
     server = Api()
     await server.start()
-    monkeypatch.setattr(step, "_backoff", lambda least, _: server.waits.append(least) or 0)
+    monkeypatch.setattr(retries.Retries, "seconds_to_wait", lambda _, error: server.waits.append(error.wait) or 0)
     for name, value in server.environment().items():
         monkeypatch.setenv(name, value)
     yield server
@@ -116,7 +116,7 @@ async def test_text_that_was_cut_is_taken_back(api):
 @pytest.mark.parametrize("limit", ["IDLE_SECONDS", "DEADLINE_SECONDS"])
 async def test_a_stream_that_stalls_is_given_up(api, monkeypatch, limit):
     monkeypatch.setattr(claude, limit, 0.2)
-    monkeypatch.setattr(step, "ATTEMPTS", 1000)  # a busy machine may trip the limit too
+    monkeypatch.setattr(retries, "MAX_ATTEMPTS", 1000)  # a busy machine may trip the limit too
     api.when("", Held("Never ends " * 9), "Done.")
     assert (await Agent("ops").reply("Go")).text == "Done."
 
@@ -134,8 +134,8 @@ async def test_an_outage_is_announced_once_and_waited_out(api, status):
     assert [retry.down for retry in only(e.RetryEvent, seen)] == [True] and seen[-1].text == "Back."
 
 
-async def test_an_outage_that_outlasts_patience_is_an_error(api, monkeypatch):
-    monkeypatch.setattr(step, "PATIENCE", 0)
+async def test_an_outage_that_outlasts_the_timeout_is_an_error(api, monkeypatch):
+    monkeypatch.setattr(retries, "OUTAGE_TIMEOUT", 0)
     await api.close()
     result = await Agent("ops").reply("Go")
     assert (result.ending, result.reason) == ("error", "Claude cannot be reached.")
@@ -144,11 +144,6 @@ async def test_an_outage_that_outlasts_patience_is_an_error(api, monkeypatch):
 async def test_retry_after_is_obeyed_up_to_a_minute(api):
     api.failures = [web.Response(status=429, text="<html>", headers={"retry-after": s}) for s in ("7", "86400", "soon")]
     assert (await Agent("ops").reply("Go")).ending == "completed" and api.waits == [7, 60, 0.5]
-
-
-def test_the_wait_grows_to_a_cap_and_is_never_less_than_asked():
-    assert step._backoff(0.5, 1) == 0.5 < step._backoff(0.5, 4) < step._backoff(0.5, 5000) <= 15
-    assert step._backoff(60, 9) == 60
 
 
 @pytest.mark.parametrize(
