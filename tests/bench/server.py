@@ -7,8 +7,9 @@ from statistics import median, quantiles
 
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALERT_BOT, ALERTS, ALICE, BOB, OPS, TEAM
-from bot.storage import database
-from bot.storage.catalog import Catalog, Waiting
+from bot.storage import database, keys
+from bot.storage.catalog import Catalog
+from bot.storage.records import OpenCard
 from bot.thread.inputs import ThreadId
 from tests.bench.rig import CONFIG, PROSE, scenario, since
 from tests.support.claude import Held, assign, call, steps
@@ -178,11 +179,11 @@ async def storm(rig, size):
 async def app_home(rig, size):
     await rig.start()
     world = rig.world
-    card = Waiting(title="*ops* asks to run `deploy`", ts="2.0", approvers=[ALICE], excluded=[], expires=2e9)
+    card = OpenCard(title="*ops* asks to run `deploy`", ts="2.0", approvers=[ALICE], excluded=[], expires=2e9)
     async with database.connect(world.redis.url) as redis:
         for number in range(size):
-            await Catalog(redis).note(ThreadId(TEAM, OPS, f"{number}.0"), [card], "", [], [])
-        await redis.call("DEL", f"{database.SHARED}:watched")  # these threads have no logs to watch
+            await Catalog(redis).record(ThreadId(TEAM, OPS, f"{number}.0"), [card])
+        await redis.call("DEL", keys.WATCHED)  # these threads have no logs to watch
     waits = []
     for _ in range(5):
         began = time.time()

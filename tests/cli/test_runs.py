@@ -96,7 +96,7 @@ async def test_stop_ends_a_run_that_is_thinking_writing_or_parked_and_waits_for_
         name = ThreadId("T0SANDBOX1", unheard.channel, unheard.ts)
         message = Message(id="m", ts=unheard.ts, user="U0ALICE001", text="ship it all", direct=True)
         await Catalog(database).watch(name)
-        await ThreadStore(database).receive(name, message, candidate="", ours="nobody", most=1)
+        await ThreadStore(database).receive(name, message, candidate="", ours="nobody", max_inputs=1)
     assert "has not stopped yet" in (await operator("runs", "stop", name, code=1)).stderr
     await world.server.start()
     await unattended.shows("by an operator")

@@ -9,7 +9,6 @@ from bot.config.schema import Config
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import BOB, GENERAL, OPS
 from bot.storage import spend as module
-from bot.storage.database import connect
 from bot.storage.spend import SpendLedger, read_totals
 from pipelines.events import Usage
 from tests.support.claude import call, steps
@@ -65,12 +64,6 @@ async def test_daily_limits_hold_across_replicas(world, operator):
     route(world, world.server)
     await (await world.ask("again", BOB, GENERAL)).shows("The daily limit of $5 is spent")
     assert len(world.claude.requests) == 2
-
-
-@pytest.fixture
-async def database(redis_url):
-    async with connect(redis_url) as database:
-        yield database
 
 
 async def test_replicas_share_a_day_that_ends_at_local_midnight(database, monkeypatch, capsys):

@@ -1,7 +1,8 @@
 from bot.sandbox.webapi import checked_view
 from bot.sandbox.workspace import ALERT_BOT, ALICE, BOB, BOT, CAROL, ONCALL, OPS, TEAM
-from bot.storage.catalog import Waiting
-from bot.storage.items import NOTES, SCHEDULES, Note, Schedule
+from bot.storage.items import NoteStore
+from bot.storage.records import Note, OpenCard, Schedule
+from bot.storage.schedules import ScheduleStore
 from bot.thread.inputs import ThreadId
 from bot.views.home import Contents, home
 from tests.support.claude import call, steps
@@ -64,12 +65,13 @@ async def test_home_shows_what_waits_for_me_and_my_runs_from_my_channels_only(wo
     assert "archives" not in text
 
 
-async def test_notes_and_schedules_are_deleted_only_by_those_who_may_at_the_click(world, store):
+async def test_notes_and_schedules_are_deleted_only_by_those_who_may_at_the_click(world, world_database):
+    notes, schedules = NoteStore(world_database), ScheduleStore(world_database)
     secret = world.workspace.add_channel("secret", [BOT, ALICE], is_private=True)
-    await NOTES.put(store, OPS, Note(id="n", channel=OPS, text="Frozen <!channel>", maker=ALICE))
-    await NOTES.put(store, secret, Note(id="s", channel=secret, text="The merger", maker=ALICE))
+    await notes.put(OPS, Note(id="n", channel=OPS, text="Frozen <!channel>", maker=ALICE))
+    await notes.put(secret, Note(id="s", channel=secret, text="The merger", maker=ALICE))
     yearly = Schedule(id="y", channel=OPS, text="Report", maker=ALICE, cron="0 9 1 1 *", timezone="UTC")
-    await SCHEDULES.put(store, OPS, yearly)
+    await schedules.put(OPS, yearly)
     await world.start(CONFIG)
     assert (await world.open_home(CAROL)).cards == []
     bobs, alices = await world.open_home(BOB), await world.open_home(ALICE)
@@ -78,7 +80,7 @@ async def test_notes_and_schedules_are_deleted_only_by_those_who_may_at_the_clic
     await bobs.click("Delete", "Report", BOB)
     await bobs.until(lambda: len(bobs.cards) == 1)
     await world.channel(OPS).shows(f"<@{BOB}> deleted this schedule")
-    assert await SCHEDULES.places(store) == set()
+    assert await schedules.places() == set()
 
     world.workspace.groups[ONCALL]["users"].clear()
     await bobs.click("Delete", "Frozen", BOB)
@@ -86,16 +88,16 @@ async def test_notes_and_schedules_are_deleted_only_by_those_who_may_at_the_clic
     world.workspace.members[secret].remove(ALICE)
     await alices.click("Delete", "The merger")
     await alices.until(lambda: "The merger" not in alices.text)
-    assert await NOTES.places(store) == {OPS, secret}
+    assert await notes.places() == {OPS, secret}
 
     await alices.click("Delete", "Frozen")
     await alices.settled()
-    assert await NOTES.places(store) == {secret}
+    assert await notes.places() == {secret}
 
 
 def test_a_crowded_home_fits_slack_and_says_what_it_left_out():
     thread = ThreadId(TEAM, OPS, "1.0")
-    card = Waiting(title="ops asks", ts="2.0", approvers=[ALICE], excluded=[], expires=0)
+    card = OpenCard(title="ops asks", ts="2.0", approvers=[ALICE], excluded=[], expires=0)
     note = Note(id="n", channel=OPS, text="&" * 500, maker=ALICE)
     schedule = Schedule(id="s", channel=OPS, text="<" * 2000, maker=ALICE, cron="0 9 * * *", timezone="UTC")
     contents = Contents([(thread, card)] * 10_000, [(thread, 0)] * 10, [schedule] * 99, [note] * 99)

@@ -1,12 +1,10 @@
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 
-from bot.config.schema import Config
-from bot.intake.schedules import CONFIG, next_times
+from bot.intake.schedules import CONFIG
 from bot.sandbox.workspace import ALICE, BOB, GENERAL, ONCALL, OPS
-from bot.storage.items import SCHEDULES
+from bot.storage.schedules import ScheduleStore, next_times
 from bot.tools.builtins import builtins
 from pipelines.tools import ToolContext, ToolError
 from tests.support.claude import call, steps
@@ -27,8 +25,18 @@ def with_report(cron=YEARLY):
     )
 
 
-def schedule_tool(store=None):
-    return builtins(SimpleNamespace(config=Config(entry="", timezone="Europe/Berlin"), database=store))["schedule"]
+def schedule_tool(schedules=None):
+    return builtins("Europe/Berlin", slack=None, people=None, notes=None, schedules=schedules)["schedule"]
+
+
+@pytest.fixture
+def database(world_database):
+    return world_database
+
+
+@pytest.fixture
+def schedules(database):
+    return ScheduleStore(database)
 
 
 @pytest.fixture
@@ -44,21 +52,21 @@ def clock(monkeypatch):
     return set_to
 
 
-async def make_due(store, place, schedule, due):
+async def make_due(database, place, schedule, due):
     async def fire(place, id, due): ...
 
-    await store.docket.replace(fire, due, f"schedule:{schedule.id}")(place, schedule.id, due.isoformat())
+    await database.docket.replace(fire, due, f"schedule:{schedule.id}")(place, schedule.id, due.isoformat())
 
 
-async def bookings(store):
+async def bookings(database):
     """When each schedule's task is due, by the schedule's id. One that is running still counts."""
-    keys = await store.call("KEYS", store.docket.runs_key("schedule:*"))
-    return {key.decode().rpartition(":")[2]: float(await store.call("HGET", key, "when") or 0) for key in keys}
+    keys = await database.call("KEYS", database.docket.runs_key("schedule:*"))
+    return {key.decode().rpartition(":")[2]: float(await database.call("HGET", key, "when") or 0) for key in keys}
 
 
-async def booked_ahead(store, schedule):
+async def booked_ahead(database, schedule):
     async def ahead():
-        return (await bookings(store)).get(schedule.id, 0) > datetime.now(UTC).timestamp()
+        return (await bookings(database)).get(schedule.id, 0) > datetime.now(UTC).timestamp()
 
     await eventually(ahead, "the next firing to be booked")
 
@@ -106,31 +114,31 @@ def test_a_bad_schedule_is_refused_before_anyone_is_asked(arguments, complaint):
         schedule_tool().check({"cron": "@daily", "prompt": "Report."} | arguments)
 
 
-async def test_one_call_makes_one_schedule_for_a_person_up_to_the_channels_limit(store):
+async def test_one_call_makes_one_schedule_for_a_person_up_to_the_channels_limit(database, schedules):
     async def fire(): ...
 
-    store.docket.register(fire)
-    tool = schedule_tool(store)
+    database.docket.register(fire)
+    tool = schedule_tool(schedules)
     arguments = tool.check({"cron": YEARLY, "prompt": "Report."})
     with pytest.raises(ToolError, match="no person began this run"):
         await tool.run(arguments, ToolContext("call", ONCALL, OPS))
-    for number in [*range(SCHEDULES.most), 0]:
+    for number in [*range(schedules.limit), 0]:
         await tool.run(arguments, ToolContext(f"call-{number}", ALICE, OPS))
     with pytest.raises(ToolError, match="10 schedules, its limit"):
         await tool.run(arguments, ToolContext("one more", ALICE, OPS))
-    assert len(await SCHEDULES.items(store, OPS)) == len(await bookings(store)) == SCHEDULES.most
+    assert len(await schedules.items(OPS)) == len(await bookings(database)) == schedules.limit
 
 
-async def test_a_firing_happens_once_through_replicas_lost_answers_and_redelivery(world, store):
+async def test_a_firing_happens_once_through_replicas_lost_answers_and_redelivery(world, database, schedules):
     await world.start(with_report(), replicas=2)
-    [schedule] = await SCHEDULES.items(store, CONFIG)
+    [schedule] = await schedules.items(CONFIG)
     world.slack.fail("chat.postMessage", "drop", takes_effect=True)
     due = datetime.now(UTC)
-    await make_due(store, CONFIG, schedule, due)
+    await make_due(database, CONFIG, schedule, due)
     await world.channel(OPS).shows("Done.")
-    await booked_ahead(store, schedule)
-    await make_due(store, CONFIG, schedule, due)
-    await booked_ahead(store, schedule)
+    await booked_ahead(database, schedule)
+    await make_due(database, CONFIG, schedule, due)
+    await booked_ahead(database, schedule)
 
     [root] = roots(world)
     assert f"<@{BOB}>" in root["text"]
@@ -138,58 +146,58 @@ async def test_a_firing_happens_once_through_replicas_lost_answers_and_redeliver
 
     # A replica that was frozen after looking does not see the other's post.
     world.slack.api.conversations_history = lambda args: {"messages": []}
-    await make_due(store, CONFIG, schedule, due)
+    await make_due(database, CONFIG, schedule, due)
     await eventually(lambda: world.slack.called("chat.delete") and roots(world) == [root], "the double to go")
     [request] = world.claude.requests
     assert "Write the report." in request.text
 
 
-async def test_an_outage_leaves_one_late_firing_and_a_changed_config_moves_the_schedule(world, store):
+async def test_an_outage_leaves_one_late_firing_and_a_changed_config_moves_the_schedule(world, database, schedules):
     await world.start(with_report(f"0 {(datetime.now(UTC).hour + 12) % 24} * * *"))
-    [old] = await SCHEDULES.items(store, CONFIG)
+    [old] = await schedules.items(CONFIG)
     world.server.kill()
-    await make_due(store, CONFIG, old, datetime.now(UTC) - timedelta(days=30))
+    await make_due(database, CONFIG, old, datetime.now(UTC) - timedelta(days=30))
     await world.server.start()
     await world.channel(OPS).shows("Done.")
-    await booked_ahead(store, old)
+    await booked_ahead(database, old)
     assert len(roots(world)) == 1
 
     world.write("touchline.toml", with_report("30 10 2 2 *"))
     await world.server.restart()
-    [new] = await SCHEDULES.items(store, CONFIG)
-    await make_due(store, CONFIG, old, datetime.now(UTC))
+    [new] = await schedules.items(CONFIG)
+    await make_due(database, CONFIG, old, datetime.now(UTC))
 
     async def only_the_new():
-        return await bookings(store) == {new.id: next_times("30 10 2 2 *", "Europe/Berlin", 1)[0].timestamp()}
+        return await bookings(database) == {new.id: next_times("30 10 2 2 *", "Europe/Berlin", 1)[0].timestamp()}
 
     await eventually(only_the_new, "the old schedule to end")
     assert len(roots(world)) == 1
 
 
-async def test_a_schedule_made_in_slack_needs_approval_and_runs_with_its_makers_rights(world, store):
+async def test_a_schedule_made_in_slack_needs_approval_and_runs_with_its_makers_rights(world, database, schedules):
     world.claude.when("", steps(call("schedule", cron=YEARLY, prompt="Report <!channel>."), "It is booked."))
     await world.start(TEAM)
     thread = await world.ask("report every year")
     card = await thread.card("schedule")
     assert card.text.count("-01-01 09:00 CET") == 3
-    assert await bookings(store) == {}
+    assert await bookings(database) == {}
     await card.click("Approve")
     await thread.shows("It is booked.")
-    [schedule] = await SCHEDULES.items(store, OPS)
+    [schedule] = await schedules.items(OPS)
 
     world.claude.when("", "The report.")
-    await make_due(store, OPS, schedule, datetime.now(UTC))
+    await make_due(database, OPS, schedule, datetime.now(UTC))
     await world.channel(OPS).shows("The report.")
-    await booked_ahead(store, schedule)
+    await booked_ahead(database, schedule)
 
     world.workspace.channels[OPS]["is_ext_shared"] = True
-    await make_due(store, OPS, schedule, datetime.now(UTC))
-    await booked_ahead(store, schedule)
+    await make_due(database, OPS, schedule, datetime.now(UTC))
+    await booked_ahead(database, schedule)
     assert len(roots(world)) == 1
 
     world.workspace.channels[OPS]["is_ext_shared"] = False
     world.workspace.groups[ONCALL]["users"].remove(ALICE)
     await world.server.restart()
-    await make_due(store, OPS, schedule, datetime.now(UTC))
+    await make_due(database, OPS, schedule, datetime.now(UTC))
     await world.channel(OPS).shows(f"did not run, because <@{ALICE}>")
     assert len(world.claude.requests) == 3

@@ -9,7 +9,7 @@ import bot
 from bot.config.load import BUILTIN_TOOLS, load_config, parse_config
 from bot.errors import SetupError
 from bot.runtime.registry import Registry
-from bot.tools.builtins import builtins
+from bot.tools.builtins import described_builtins
 from pipelines import Goalkeeper, TeamPipeline
 from pipelines.testing import ScriptedModel
 from pipelines.tools import mcp
@@ -41,9 +41,14 @@ MODULE = '''
 '''
 
 
-def crew_of(config, folder, **options):
+def registry_of(config, folder, **options):
     return Registry(
-        config, folder, model=lambda agent: ScriptedModel([]), builtins=builtins(None), credentials=[], **options
+        config,
+        folder,
+        model=lambda agent: ScriptedModel([]),
+        builtins=described_builtins("UTC"),
+        credentials=[],
+        **options,
     )
 
 
@@ -58,20 +63,20 @@ def imports(monkeypatch):
 def build(tmp_path):
     (tmp_path / "built_tools.py").write_text(dedent(MODULE))
     (tmp_path / "exiting_tools.py").write_text("raise SystemExit('no key')")
-    return lambda text, **options: crew_of(
+    return lambda text, **options: registry_of(
         parse_config(f'askers = ["everyone"]\n{text}', tmp_path), tmp_path, **options
     )
 
 
 def test_the_built_in_team_builds_and_can_only_read(build):
-    crew = build("")
-    assert isinstance(crew.participants["team"], TeamPipeline)
-    agents = [crew.participants[name] for name in ("lead", "reader", "writer")]
+    registry = build("")
+    assert isinstance(registry.participants["team"], TeamPipeline)
+    agents = [registry.participants[name] for name in ("lead", "reader", "writer")]
     assert {tool.effect for agent in agents for tool in agent.toolbox.given} == {"read"}
 
 
 def test_the_built_in_tools_are_defined_without_services_and_two_need_approval():
-    tools = builtins(None)
+    tools = described_builtins("UTC")
     assert tools.keys() == BUILTIN_TOOLS
     assert {name for name, tool in tools.items() if tool.default_approval == "ask"} == {"schedule", "remember"}
 
@@ -81,9 +86,9 @@ def test_each_template_builds_once_its_credentials_are_set(monkeypatch, name, ki
     for variable in ("KUBECONFIG", "STRIPE_API_KEY", "GITHUB_TOKEN"):
         monkeypatch.setenv(variable, "hunter22")
     config, folder = load_config(TEMPLATES / name / "touchline.toml")
-    crew = crew_of(config, folder)
-    assert isinstance(crew.participants[config.entry], kind)
-    assert crew.secrets.mask("hunter22") == "[secret]"
+    registry = registry_of(config, folder)
+    assert isinstance(registry.participants[config.entry], kind)
+    assert registry.secrets.mask("hunter22") == "[secret]"
 
 
 @pytest.mark.parametrize(
@@ -118,10 +123,12 @@ def test_what_cannot_be_built_is_named_with_the_cause(build, text, message):
 
 
 def test_a_config_overrides_only_the_settings_that_it_states(build):
-    crew = build('[tools.t]\npython = "built_tools:status"\ndescription = "Mine."\n[tools.remember]\ntimeout = "9s"')
-    tool = crew.tool("t")
+    registry = build(
+        '[tools.t]\npython = "built_tools:status"\ndescription = "Mine."\n[tools.remember]\ntimeout = "9s"'
+    )
+    tool = registry.tool("t")
     assert (tool.name, tool.description, tool.effect, tool.timeout) == ("t", "Mine.", "read", 5)
-    assert crew.tool("remember").timeout == 9
+    assert registry.tool("remember").timeout == 9
 
 
 @pytest.mark.parametrize(("function", "approval"), [("salaries", "ask"), ("wipe", "deny"), ("restart", "ask")])
@@ -151,9 +158,9 @@ async def test_a_rule_that_can_never_apply_to_an_mcp_tool_stops_the_start(build,
     schema = {"type": "object", "properties": {"n": {"type": "string"}}}
     (tmp_path / "schemas.json").write_text(json.dumps({"scale": schema}))
     command = json.dumps([sys.executable, str(Path(__file__).parents[1] / "support/echo_mcp.py"), "schemas.json"])
-    crew = build(f'[mcp.m]\ncommand = {command}\ntools."*".rules = [{{ when.n.maximum = 0, approval = "deny" }}]')
+    registry = build(f'[mcp.m]\ncommand = {command}\ntools."*".rules = [{{ when.n.maximum = 0, approval = "deny" }}]')
     with pytest.raises(SetupError, match=r"mcp\.m\.tools\.\*: a rule's maximum needs a number"):
-        async with crew:
+        async with registry:
             pass
 
 
@@ -182,8 +189,8 @@ async def test_each_agent_has_its_own_runbooks(build, tmp_path):
     for name in "ab":
         (tmp_path / name).mkdir()
         (tmp_path / name / f"{name}.md").write_text("# Title")
-    crew = build('entry = "a"\n[agents.a]\nrunbooks = "a"\n[agents.b]\nrunbooks = "b"\n[agents.c]')
+    registry = build('entry = "a"\n[agents.a]\nrunbooks = "a"\n[agents.b]\nrunbooks = "b"\n[agents.c]')
     for name in "ab":
-        [tool] = crew.participants[name].toolbox.given
+        [tool] = registry.participants[name].toolbox.given
         assert (await tool.run({}, ToolContext("call"))).text == f"{name}.md: Title"
-    assert crew.participants["c"].toolbox.given == []
+    assert registry.participants["c"].toolbox.given == []

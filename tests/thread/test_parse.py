@@ -13,6 +13,7 @@ from bot.storage.threads import entry_id, read_entry
 from bot.thread import parse
 from bot.thread.entries import Card
 from bot.thread.inputs import MAX_MESSAGE, Stop, ThreadId
+from bot.views import controls
 from bot.views.edits import edited_arguments
 from pipelines import tool
 
@@ -90,9 +91,9 @@ def test_an_overlong_message_is_marked_and_cut():
 
 
 def test_clicks_and_dialogs_name_their_thread_and_card():
-    action = parse.parse_action(CLICK)
+    action = controls.parse_action(CLICK)
     assert (action.thread, action.card, action.verb, action.choice) == (THREAD, "3.0.a", "answer", 1)
-    thread, click, _ = parse.parse_submission(DIALOG)
+    thread, click, _ = controls.parse_submission(DIALOG)
     assert (thread, click.card, click.verb, click.reason) == (THREAD, "3.0.a", "deny", "too much")
 
 
@@ -150,14 +151,11 @@ def spots(node):
 
 
 def clicked(body):
-    return (action := parse.parse_action(body)) and (action.thread, parse.action_input(action))
+    return (action := controls.parse_action(body)) and (action.thread, action.as_input())
 
 
 def submitted(body):
-    try:
-        return parse.parse_submission(body)[:2]
-    except (LookupError, TypeError, ValueError, AttributeError):
-        return None  # it is no dialog of ours, and Slack shows its sender an error
+    return (submission := controls.parse_submission(body)) and (submission.thread, submission.click)
 
 
 @pytest.mark.parametrize(

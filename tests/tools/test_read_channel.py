@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from bot.sandbox.workspace import ALICE, BOB, GENERAL, OPS
-from bot.tools.read_channel import moment
+from bot.tools.times import parse_time
 from pipelines.tools import ToolError
 from tests.support.claude import call, steps
 
@@ -31,14 +31,14 @@ WEDNESDAY = datetime(2027, 3, 31, 12, tzinfo=ZoneInfo("Europe/Berlin"))
     ],
 )
 def test_times_are_read_as_a_model_may_write_them(given, start, end):
-    assert f"{moment(given, WEDNESDAY):%m-%d %H:%M}" == start
-    assert f"{moment(given, WEDNESDAY, end=True):%m-%d %H:%M}" == (end or start)
+    assert f"{parse_time(given, WEDNESDAY):%m-%d %H:%M}" == start
+    assert f"{parse_time(given, WEDNESDAY, end=True):%m-%d %H:%M}" == (end or start)
 
 
 @pytest.mark.parametrize("given", ["soon", "2027-13-01", "9" * 30, "9999-12-31"])
 def test_what_is_not_a_time_is_refused_with_examples(given):
     with pytest.raises(ToolError, match=r'is not a time: write "3h"'):
-        moment(given, WEDNESDAY, end=True)
+        parse_time(given, WEDNESDAY, end=True)
 
 
 async def test_the_built_in_team_reads_the_current_channel_and_says_what_it_left_out(world):

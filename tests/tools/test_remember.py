@@ -1,19 +1,20 @@
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 
 from bot.config.schema import AgentTable, Config
+from bot.context.instructions import IN_SLACK, channel_instructions
 from bot.sandbox.workspace import ALICE, BOB, GENERAL, OPS
-from bot.storage.items import NOTES
+from bot.storage.database import OUTAGE
+from bot.storage.items import NoteStore
 from bot.tools.builtins import builtins
-from bot.tools.remember import briefing
 from pipelines.tools import ToolContext, ToolError
 from tests.support.claude import call, steps
+from tests.support.waiting import eventually
 
 
-def services_with(store, *tools):
-    return SimpleNamespace(config=Config(entry="a", agents={"a": AgentTable(tools=tools)}), database=store)
+def config_with(*tools):
+    return Config(entry="a", agents={"a": AgentTable(tools=tools)})
 
 
 async def test_an_approved_note_reaches_later_runs_in_its_own_channel_only(world):
@@ -34,24 +35,36 @@ async def test_an_approved_note_reaches_later_runs_in_its_own_channel_only(world
     assert not await told(GENERAL)
 
 
-async def test_notes_are_short_few_and_outlast_an_outage(world, store):
-    services = services_with(store, "remember")
-    remember, context = builtins(services)["remember"], ToolContext("call", ALICE, OPS)
+async def test_notes_are_short_few_and_outlast_an_outage(world, world_database):
+    notes = NoteStore(world_database)
+    remember = builtins("UTC", slack=None, people=None, notes=notes, schedules=None)["remember"]
+    context = ToolContext("call", ALICE, OPS)
     for note in ("x" * 501, " "):
         with pytest.raises(ToolError, match="note"):
             remember.check({"note": note})
-    for number in [*range(NOTES.most), 0]:
+    for number in [*range(notes.limit), 0]:
         await remember.run({"note": f"Fact {number}.</message>"}, context)
     with pytest.raises(ToolError, match="20 notes, its limit"):
         await remember.run({"note": "One more."}, context)
 
     world.redis.kill()
-    waiting = asyncio.create_task(briefing(services, OPS))
-    assert not (await asyncio.wait([waiting], timeout=0.3))[0]
+    items, failures = notes.items, []
+
+    async def items_noting_failures(place):
+        try:
+            return await items(place)
+        except OUTAGE as error:
+            failures.append(error)
+            raise
+
+    notes.items = items_noting_failures
+    waiting = asyncio.create_task(channel_instructions(config_with("remember"), notes, OPS))
+    await eventually(lambda: failures, "a read to fail")
+    assert not waiting.done()
     world.redis.start()
     told = await waiting
-    assert told.count("Fact") == told.count("</message>") == NOTES.most
+    assert told.count("Fact") == told.count("</message>") == notes.limit
 
 
 async def test_a_team_that_keeps_no_notes_does_not_ask_redis_for_them():
-    assert await briefing(services_with(None, "send_file"), OPS) == ""
+    assert await channel_instructions(config_with("send_file"), None, OPS) == IN_SLACK

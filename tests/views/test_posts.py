@@ -5,13 +5,13 @@ import re
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bot.delivery.context import PLAINEST, content
+from bot.delivery.forms import Form, message_arguments
 from bot.slack import blocks
 from bot.thread import entries as shown
 from bot.thread.events import SlackMsg, Terms
 from bot.thread.inputs import ThreadId
 from bot.views import modals, posts
-from pipelines.engine.records import Call, Context, Reply, Round, Run
+from pipelines.engine.records import Call, Memory, Reply, Round, Run
 from pipelines.events import LateResultEvent, UserInterruptEvent
 from tests.support.slack import Call as SlackCall
 from tests.support.validators import validate_message, validate_view
@@ -42,11 +42,19 @@ quickly = settings(derandomize=True, max_examples=40, deadline=None, suppress_he
 
 
 def reply(path, role="member", parent=None, kind="agent", **fields):
-    return Reply(path, path, kind, role, parent, Context(), False, **fields)
+    return Reply(path, path, kind, role, parent, Memory(), False, **fields)
 
 
 def run_of(root):
-    return Run(root, 0, [SlackMsg(name="alice", content="go", ts=THREAD.ts, user="U1")], began=1, ended=75, cost=0.03)
+    return Run(
+        root,
+        0,
+        [SlackMsg(name="alice", content="go", ts=THREAD.ts, user="U1")],
+        began=1,
+        is_first=True,
+        ended=75,
+        cost=0.03,
+    )
 
 
 def card(arguments, kind="approval", **fields):
@@ -70,9 +78,9 @@ def every_entry(text):
     task = Call("toolu_2", worker, "TeamAssign", "TeamAssign", {"member": "ops", "prompt": text})
     yield shown.Answer(**ids, reply=worker, run=passed)
     yield shown.Judgement(**ids, goalkeeper=keeper, round=1)
-    yield shown.Plan(**ids, run=passed, tasks=[task] * 60)
-    yield shown.Joined(**ids, count=199)
-    yield shown.LateResult(**ids, result=LateResultEvent(call_id="c", name="deploy", attempt=1, content=text))
+    yield shown.TaskList(**ids, run=passed, tasks=[task] * 60)
+    yield shown.AlertCount(**ids, count=199)
+    yield shown.LateResultNotice(**ids, result=LateResultEvent(call_id="c", name="deploy", attempt=1, content=text))
     for ending in ("completed", "error"):
         yield shown.Summary(**ids, reply=reply("ops", text=text, reason=text, ending=ending, assignment=task))
     for ending in ("interrupted", "exhausted", "impossible", "error"):
@@ -98,8 +106,8 @@ def test_every_message_passes_independent_validators_and_notifies_only_whom_we_n
         for piece in drawn(entry):
             assert piece.size <= 12_500, type(entry)
             assert piece.weight <= 50
-            for plainness in range(PLAINEST + 1):
-                message = content([piece], plainness)
+            for form in Form:
+                message = message_arguments([piece], form)
                 validate_message(message["blocks"])
                 assert set(SlackCall("chat.postMessage", message).notifies) <= {"U1", "S1"}
 

@@ -124,9 +124,9 @@ def writes_begun(events):
 def assert_ended_with_valid_histories(events):
     state = fold(events)
     assert not state.live and len(only(e.ReplyStartEvent, events)) == len(only(e.ReplyEndEvent, events))
-    for context in state.contexts.values():
-        following = {"role": "user", "content": [*context.pending, {"type": "text", "text": "Next"}]}
-        assert not list(broken_rules(as_sent(Request("", [], [*without_thinking(context.history), following]))))
+    for memory in state.memories.values():
+        following = {"role": "user", "content": [*memory.pending, {"type": "text", "text": "Next"}]}
+        assert not list(broken_rules(as_sent(Request("", [], [*without_thinking(memory.history), following]))))
 
 
 async def assert_resumes(story, whole, cut):
