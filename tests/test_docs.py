@@ -10,7 +10,7 @@ import pytest
 from bot.config.load import parse_config
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(language):
@@ -41,8 +41,52 @@ def test_each_python_example_runs_without_a_key(code, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
+def links(page):
+    """The file and the anchor of each link within the repository."""
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        yield page.parent / path if path else page, anchor
+
+
+def anchors(page):
+    """The anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def named_paths(page):
+    """Each file or folder that is named in code font, with the folder that heads its table, if one does."""
+    folder = ""
+    for line in prose(page).splitlines():
+        if heading := re.match(r"\| In `(.+?/)` \|", line):
+            folder = heading[1]
+        elif not line.startswith("|"):
+            folder = ""
+        for path in re.findall(r"`([\w./]+(?:\.py|/))`", line):
+            yield "" if path == folder else folder, path
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_each_link_leads_to_a_file(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [file for file, _ in links(page) if not file.exists()] == []
 
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_each_anchor_leads_to_a_heading(page):
+    assert [f"{file.name}#{anchor}" for file, anchor in links(page) if anchor and anchor not in anchors(file)] == []
+
+
+def test_each_path_in_the_architecture_exists():
+    def exists(folder, path):
+        # Outside a table, the text may name a folder of the server or of the tests by its last part.
+        is_short = not folder and re.fullmatch(r"\w+/", path)
+        return any((ROOT / base / path).exists() for base in (["", "bot", "tests"] if is_short else [folder]))
+
+    paths = list(named_paths(ROOT / "docs/architecture.md"))
+
+    assert {("bot/", "app.py"), ("", "pipelines/events.py")} <= set(paths)
+    assert [folder + path for folder, path in paths if not exists(folder, path)] == []
