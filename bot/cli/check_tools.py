@@ -1,4 +1,4 @@
-"""`doctor`'s look at the tools. Each is built alone, so that one fault hides no other, and none is ever called."""
+"""`doctor`'s checks of the tools. Each is built alone, so that one fault hides no other. None is ever called."""
 
 import asyncio
 import os
@@ -12,95 +12,89 @@ from bot.cli.findings import Finding
 from bot.config.rule_checks import mcp_rule_faults
 from bot.config.schema import Config, McpTable, ToolTable, suggest
 from bot.errors import SetupError
-from bot.runtime.registry import Registry
+from bot.runtime.registry import DefinitionError, Registry
 from bot.tools.builtins import described_builtins
 from pipelines import Claude, Tool
 from pipelines.tools.template import VARIABLE, expand
 
-_EMPTY: Mapping[str, object] = {table: {} for table in ("agents", "teams", "goalkeepers", "tools", "mcp")}
+_NO_DEFINITIONS: Mapping[str, object] = {table: {} for table in ("agents", "teams", "goalkeepers", "tools", "mcp")}
 
 
 class ToolCheck:
+    """Checks a config's tools and MCP servers. After `run`, `tools` holds those that could be built or listed."""
+
     def __init__(self, config: Config, folder: Path, *, offline: bool) -> None:
-        self._config, self._folder, self._offline = config, folder, offline
+        self._config = config
+        self._folder = folder
+        self._offline = offline
         self._builtins = described_builtins(config.timezone)
-        self._sound = True
-        self.tools = dict(self._builtins)  # those that could be built or listed
+        self._all_built = True
+        self.tools = dict(self._builtins)
 
     async def run(self) -> list[Finding]:
-        config = self._config
-        found = [finding for name, table in config.tools.items() for finding in self._tool(name, table)]
-        for findings in await asyncio.gather(*(self._server(name, table) for name, table in config.mcp.items())):
-            found += findings
-        found += _unused(config)
-        if self._sound:  # some faults show only when agents and tools are put together
-            tables: list[ToolTable | McpTable] = [*config.tools.values(), *config.mcp.values()]
-            self._build(config, tables, "agents", found)
-        return found
+        findings = []
+        for name, table in self._config.tools.items():
+            findings += self._check_tool(name, table)
+        server_checks = [self._check_server(name, table) for name, table in self._config.mcp.items()]
+        for server_findings in await asyncio.gather(*server_checks):
+            findings += server_findings
+        findings += _check_unused(self._config)
+        if self._all_built:  # Some faults show only when agents and tools are put together.
+            try:
+                self._build(self._config)
+            except SetupError as error:
+                findings.append(_build_fault("agents", error))
+        return findings
 
-    def _tool(self, name: str, table: ToolTable) -> list[Finding]:
+    def _check_tool(self, name: str, table: ToolTable) -> list[Finding]:
         key = f"tools.{name}"
-        found = self._needs(key, table)
-        if registry := self._build(
-            self._config.model_copy(update={**_EMPTY, "tools": {name: table}}), [table], key, found
-        ):
+        registry, findings = self._build_alone(key, table, {"tools": {name: table}})
+        if registry:
             self.tools[name] = registry.tools[name]
-        return found or [Finding("ok", key, "loads")]
+        return findings or [Finding("ok", key, "loads")]
 
-    async def _server(self, name: str, table: McpTable) -> list[Finding]:
+    async def _check_server(self, name: str, table: McpTable) -> list[Finding]:
         key = f"mcp.{name}"
-        found = self._needs(key, table)
-        registry = self._build(self._config.model_copy(update={**_EMPTY, "mcp": {name: table}}), [table], key, found)
-        if found or not registry:
-            return found
+        registry, findings = self._build_alone(key, table, {"mcp": {name: table}})
+        if findings or not registry:
+            return findings
         if self._offline:
             return [Finding("note", key, "was not connected to, so the names of its tools are not checked")]
+
         async with registry.servers[name] as server:
-            error, tools = server.error, server.tools()
-        if error:
+            failure = server.error
+            tools = server.tools()
+        if failure:
             fix = "its command and env" if table.command else "its url and headers"
-            return [Finding("FAULT", key, f"It does not connect ({error}): check {fix}.")]
+            return [Finding("FAULT", key, f"It does not connect ({failure}): check {fix}.")]
         self.tools |= {tool.name: tool for tool in tools}
-        return [*self._mismatches(name, table, tools)] or [Finding("ok", key, f"connects, with {len(tools)} tools")]
+        faults = list(self._check_against_listed_tools(name, table, tools))
+        return faults or [Finding("ok", key, f"connects, with {len(tools)} tools")]
 
-    def _needs(self, key: str, table: ToolTable | McpTable) -> list[Finding]:
-        found = []
-        for variable in _unset(table):
+    def _check_requirements(self, key: str, table: ToolTable | McpTable) -> list[Finding]:
+        """Check that the variables and the program that a table needs are there."""
+        findings = []
+        for variable in _stand_ins(table):
             text = f"It uses ${{{variable}}}, which is not set: put it in the environment or in .env."
-            found.append(Finding("note" if self._offline else "FAULT", key, text))
-        if table.command and not VARIABLE.search(program := table.command[0]):
-            path = expand(table.env.get("PATH", "${PATH}"), os.environ)
-            if not shutil.which(self._folder / program if "/" in program else program, path=path):
-                fix = "mend the path, and make it executable" if "/" in program else "install it, or add it to PATH"
-                found.append(Finding("FAULT", key, f"The program {program} was not found: {fix}."))
-        if table.command and "-c" not in table.command:  # in a script, it is the interpreter's to read
-            for variable in {*VARIABLE.findall(" ".join(table.command))} - {*VARIABLE.findall(str(table.env))}:
-                text = f"${{{variable}}} in its command would be passed as it stands: give it to the program in env."
-                found.append(Finding("FAULT", key, text))
-        return found
+            findings.append(Finding("note" if self._offline else "FAULT", key, text))
+        if table.command:
+            findings += self._check_program(key, table.command[0], table.env)
+            findings += _check_variables_in_command(key, table.command, table.env)
+        return findings
 
-    def _build(
-        self, config: Config, tables: Sequence[ToolTable | McpTable], key: str, found: list[Finding]
-    ) -> Registry | None:
-        try:
-            with _standing_in(tables):
-                return Registry(
-                    config,
-                    self._folder,
-                    model=lambda agent: Claude(agent.model),
-                    builtins=self._builtins,
-                    credentials=[],
-                )
-        except SetupError as error:
-            self._sound = False
-            found.append(Finding("FAULT", key, str(error).removeprefix(f"{key}: ")))
-            return None
+    def _check_program(self, key: str, program: str, env: Mapping[str, str]) -> Iterator[Finding]:
+        if VARIABLE.search(program):
+            return
+        is_path = "/" in program
+        search_path = expand(env.get("PATH", "${PATH}"), os.environ)
+        if not shutil.which(self._folder / program if is_path else program, path=search_path):
+            fix = "mend the path, and make it executable" if is_path else "install it, or add it to PATH"
+            yield Finding("FAULT", key, f"The program {program} was not found: {fix}.")
 
-    def _mismatches(self, server: str, table: McpTable, tools: Sequence[Tool]) -> Iterator[Finding]:
-        """Settings or rules for what does not exist hold nothing back."""
-        config, names = self._config, [tool.name for tool in tools]
-        uses = [(f"agents.{name}.tools", glob) for name, agent in config.agents.items() for glob in agent.tools]
-        uses += [(f"goalkeepers.{name}.check", keeper.check or "") for name, keeper in config.goalkeepers.items()]
+    def _check_against_listed_tools(self, server: str, table: McpTable, tools: Sequence[Tool]) -> Iterator[Finding]:
+        """A setting or rule protects nothing if it names a tool or an argument that the server lacks."""
+        names = [tool.name for tool in tools]
+        uses = self._config.tool_uses()
         uses += [(f"mcp.{server}.tools", f"{server}.{glob}") for glob in table.tools]
         for key, glob in uses:
             if glob.startswith(f"{server}.") and not any(fnmatchcase(name, glob) for name in names):
@@ -109,31 +103,84 @@ class ToolCheck:
         for key, fault in mcp_rule_faults(server, table, tools):
             yield Finding("FAULT", key, fault[0].upper() + fault[1:])
 
+    def _build_alone(
+        self, key: str, table: ToolTable | McpTable, section: Mapping[str, object]
+    ) -> tuple[Registry | None, list[Finding]]:
+        """Build a config whose only definition is `table`, in its `section`. There is no registry if that fails."""
+        findings = self._check_requirements(key, table)
+        config = self._config.model_copy(update={**_NO_DEFINITIONS, **section})
+        try:
+            return self._build(config), findings
+        except SetupError as error:
+            self._all_built = False
+            return None, [*findings, _build_fault(key, error)]
 
-def _unused(config: Config) -> Iterator[Finding]:
-    """A policy that nothing names guards nothing, though whoever wrote it thinks that it does."""
-    tools = config.tool_tables()
-    named = {tool.approval for tool in tools} | {rule.approval for tool in tools for rule in tool.rules}
-    for name in config.approvals.keys() - named:
-        yield Finding("FAULT", f"approvals.{name}", f'No tool uses it: add approval = "{name}" to one, or remove it.')
-    given = {tool for agent in config.agents.values() for tool in agent.tools}
-    for name in config.tools.keys() - given - {keeper.check for keeper in config.goalkeepers.values()}:
-        yield Finding("note", f"tools.{name}", "No agent has it in its tools.")
+    def _build(self, config: Config) -> Registry:
+        with _stand_ins_for_unset_variables(config):
+            return Registry(
+                config,
+                self._folder,
+                model=lambda agent: Claude(agent.model),
+                builtins=self._builtins,
+                credentials=[],
+            )
 
 
-def _unset(table: ToolTable | McpTable) -> dict[str, str]:
-    """The variables that the table misses, each with a value that would be well formed in its place."""
-    web = table if isinstance(table, McpTable) else table.http
-    url = (web.url or "") if web else ""
-    texts = [url, *table.env.values(), *(web.headers.values() if web else ())]
-    names = [name for text in texts for name in VARIABLE.findall(text) if not os.environ.get(name)]
-    return {name: "https://unset.invalid" if url.startswith(f"${{{name}}}") else "1" for name in names}
+def _build_fault(key: str, error: SetupError) -> Finding:
+    """The key is the finding's subject, so it is not repeated in the text."""
+    if isinstance(error, DefinitionError) and error.key == key:
+        return Finding("FAULT", key, error.reason)
+    return Finding("FAULT", key, str(error))
+
+
+def _check_variables_in_command(key: str, command: list[str], env: Mapping[str, str]) -> Iterator[Finding]:
+    if "-c" in command:  # The command holds a script, whose interpreter expands variables itself.
+        return
+    in_command = set(VARIABLE.findall(" ".join(command)))
+    in_env = set(VARIABLE.findall(str(env)))
+    for variable in sorted(in_command - in_env):
+        text = f"${{{variable}}} in its command would be passed as it stands: give it to the program in env."
+        yield Finding("FAULT", key, text)
+
+
+def _check_unused(config: Config) -> Iterator[Finding]:
+    """An unused policy is a fault, because whoever wrote it believes that it guards a tool."""
+    used_policies = set()
+    for tool in config.tool_tables():
+        used_policies.add(tool.approval)
+        used_policies.update(rule.approval for rule in tool.rules)
+    for name in config.approvals:
+        if name not in used_policies:
+            text = f'No tool uses it: add approval = "{name}" to one, or remove it.'
+            yield Finding("FAULT", f"approvals.{name}", text)
+
+    used_tools = {tool for _, tool in config.tool_uses()}
+    for name in config.tools:
+        if name not in used_tools:
+            yield Finding("note", f"tools.{name}", "No agent has it in its tools.")
+
+
+def _stand_ins(table: ToolTable | McpTable) -> dict[str, str]:
+    """The table's unset variables, each with a value that would be well formed in its place."""
+    request = table if isinstance(table, McpTable) else table.http
+    url = (request.url or "") if request else ""
+    headers = request.headers if request else {}
+    stand_ins = {}
+    for template in (url, *table.env.values(), *headers.values()):
+        for name in VARIABLE.findall(template):
+            if not os.environ.get(name):
+                starts_the_url = url.startswith(f"${{{name}}}")
+                stand_ins[name] = "https://unset.invalid" if starts_the_url else "1"
+    return stand_ins
 
 
 @contextmanager
-def _standing_in(tables: Sequence[ToolTable | McpTable]) -> Iterator[None]:
-    """Lets definitions be checked without their secrets. Nothing that is built with a stand-in is connected."""
-    stand_ins = {name: value for table in tables for name, value in _unset(table).items()}
+def _stand_ins_for_unset_variables(config: Config) -> Iterator[None]:
+    """Let definitions be built without their secrets. Nothing that is built with a stand-in is connected."""
+    tables: list[ToolTable | McpTable] = [*config.tools.values(), *config.mcp.values()]
+    stand_ins: dict[str, str] = {}
+    for table in tables:
+        stand_ins |= _stand_ins(table)
     os.environ.update(stand_ins)
     try:
         yield

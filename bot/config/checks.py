@@ -26,24 +26,39 @@ Faults = Iterator[str]
 
 
 def check_config(config: Config) -> None:
-    for check in (_participants, _teams, _tools, _servers, _tools_in_use, _approvals, _people, _times, _prices):
+    """Raise the first fault. Each check may therefore assume that everything before it has passed."""
+    checks = (
+        _check_participant_names,
+        _check_references,
+        _check_entry,
+        _check_teams,
+        _check_tools,
+        _check_servers,
+        _check_tools_in_use,
+        _check_goalkeeper_checks,
+        _check_approvals,
+        _check_slack_names,
+        _check_times,
+        _check_prices,
+    )
+    for check in checks:
         for fault in check(config):
             raise SetupError(fault)
 
 
-def _parts(config: Config) -> dict[str, list[str]]:
+def _parts_by_participant(config: Config) -> dict[str, list[str]]:
     """Every agent, team and goalkeeper, with the names that it is made of."""
     return {name: config.parts(name) for name in (*config.goalkeepers, *config.teams, *config.agents)}
 
 
 def outermost(config: Config) -> list[str]:
     """The participants that are part of no other."""
-    held = _parts(config)
-    inner = {name for names in held.values() for name in names}
-    return [name for name in held if name not in inner]
+    participants = _parts_by_participant(config)
+    inner = {name for parts in participants.values() for name in parts}
+    return [name for name in participants if name not in inner]
 
 
-def _exists(key: str, name: str, known: Collection[str], kind: str) -> Faults:
+def _check_exists(key: str, name: str, known: Collection[str], kind: str) -> Faults:
     if name not in known:
         yield f'{key} names "{name}", but there is no such {kind}: {suggest(name, known, "define it or remove it")}'
 
@@ -52,32 +67,47 @@ def _repeated(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def _participants(config: Config) -> Faults:
-    held = _parts(config)
+def _check_participant_names(config: Config) -> Faults:
     for name in _repeated([*config.agents, *config.teams, *config.goalkeepers]):
         yield f'"{name}" is defined twice, and agents, teams and goalkeepers share one namespace: rename one.'
-    for name in held:
+    for name in _parts_by_participant(config):
         if not name.strip() or "/" in name:
             yield f'"{name}" cannot name an agent, team or goalkeeper: choose a name that has letters and no "/".'
-    uses = [(f"channels.{name}.entry", table.entry) for name, table in config.channels.items() if table.entry]
+
+
+def _participant_uses(config: Config) -> Iterator[tuple[str, str]]:
+    """Each name by which a table refers to a participant, after its key."""
+    for name, channel in config.channels.items():
+        if channel.entry:
+            yield f"channels.{name}.entry", channel.entry
     for name, team in config.teams.items():
-        uses += [(f"teams.{name}.leader", team.leader), *((f"teams.{name}.members", m) for m in team.members)]
+        yield f"teams.{name}.leader", team.leader
+        for member in team.members:
+            yield f"teams.{name}.members", member
     for name, keeper in config.goalkeepers.items():
-        uses += [(f"goalkeepers.{name}.worker", keeper.worker), (f"goalkeepers.{name}.validator", keeper.validator)]
-    for key, name in uses:
-        yield from _exists(key, name, held, "agent, team or goalkeeper")
+        yield f"goalkeepers.{name}.worker", keeper.worker
+        yield f"goalkeepers.{name}.validator", keeper.validator
+
+
+def _check_references(config: Config) -> Faults:
+    participants = _parts_by_participant(config)
+    for key, name in _participant_uses(config):
+        yield from _check_exists(key, name, participants, "agent, team or goalkeeper")
     try:
-        TopologicalSorter(held).prepare()
+        TopologicalSorter(participants).prepare()
     except CycleError as error:
-        cycle = error.args[1][::-1]
+        cycle = error.args[1][::-1]  # The error lists each part before the participant that contains it.
         yield f'"{cycle[0]}" contains itself ({" -> ".join(cycle)}): take one of them out of the other.'
+
+
+def _check_entry(config: Config) -> Faults:
     if not config.entry:
-        tops = outermost(config)
-        yield f'entry is missing: add entry = "{tops[0]}" at the top, or name another of {", ".join(tops)}.'
-    yield from _exists("entry", config.entry, held, "agent, team or goalkeeper")
+        names = outermost(config)
+        yield f'entry is missing: add entry = "{names[0]}" at the top, or name another of {", ".join(names)}.'
+    yield from _check_exists("entry", config.entry, _parts_by_participant(config), "agent, team or goalkeeper")
 
 
-def _teams(config: Config) -> Faults:
+def _check_teams(config: Config) -> Faults:
     for name, team in config.teams.items():
         if team.leader not in config.agents:
             yield f'teams.{name}.leader is "{team.leader}", which is not an agent: make it a member, under an agent.'
@@ -85,7 +115,7 @@ def _teams(config: Config) -> Faults:
             yield f'teams.{name} has "{twice}" twice, counting its leader: list each name once.'
 
 
-def _tools(config: Config) -> Faults:
+def _check_tools(config: Config) -> Faults:
     for name, tool in config.tools.items():
         if name in SERVER_TOOLS:
             yield f"{name} runs at Anthropic, so it cannot be held for approval or configured: remove [tools.{name}]."
@@ -93,15 +123,16 @@ def _tools(config: Config) -> Faults:
             for key in sorted(tool.model_fields_set - _BUILTIN_SETTINGS):
                 yield f"tools.{name} is built in and takes only approval, rules, askers and timeout: remove {key}."
         else:
-            yield from _own_tool(name, tool)
-        yield from _settings(f"tools.{name}", tool, config)
+            yield from _check_own_tool(name, tool)
+        yield from _check_settings(f"tools.{name}", tool, config)
 
 
-def _own_tool(name: str, tool: ToolTable) -> Faults:
+def _check_own_tool(name: str, tool: ToolTable) -> Faults:
     key = f"tools.{name}"
     if not _TOOL_NAME.fullmatch(name):
         yield f'"{name}" cannot name a tool: use letters, digits, _ and -, or [mcp.SERVER.tools.NAME] for an MCP tool.'
-    if sum(way is not None for way in (tool.python, tool.command, tool.http)) != 1:
+    definitions = [given for given in (tool.python, tool.command, tool.http) if given is not None]
+    if len(definitions) != 1:
         yield f"{key} needs exactly one of python, command and http: {suggest(name, BUILTIN_TOOLS, 'give it one')}"
     if tool.python is not None and not re.fullmatch(r"[\w.]+(?<!\.py):[\w.]+", tool.python):
         yield f'{key}.python is "{tool.python}": write "module:function" with no .py, such as "mytools:{name}".'
@@ -110,10 +141,10 @@ def _own_tool(name: str, tool: ToolTable) -> Faults:
     if tool.env and not tool.command:
         yield f"{key}.env has no effect without a command: remove it."
     for argument, schema in tool.args.items():
-        yield from _json_schema(f"{key}.args.{argument}", schema)
+        yield from _check_json_schema(f"{key}.args.{argument}", schema)
 
 
-def _servers(config: Config) -> Faults:
+def _check_servers(config: Config) -> Faults:
     for name, server in config.mcp.items():
         if not _TOOL_NAME.fullmatch(name):
             yield f'"{name}" cannot name an MCP server: use letters, digits, _ and -.'
@@ -124,22 +155,22 @@ def _servers(config: Config) -> Faults:
         if server.command and server.headers:
             yield f"mcp.{name}.headers has no effect with a command: use env."
         for tool, settings in server.tools.items():
-            yield from _settings(f"mcp.{name}.tools.{tool}", settings, config)
+            yield from _check_settings(f"mcp.{name}.tools.{tool}", settings, config)
 
 
-def _settings(key: str, tool: ToolSettings, config: Config) -> Faults:
+def _check_settings(key: str, tool: ToolSettings, config: Config) -> Faults:
     approvals = [*_PLAIN_APPROVALS, *config.approvals]
     if tool.approval is not None:
-        yield from _exists(f"{key}.approval", tool.approval, approvals, "approval policy")
+        yield from _check_exists(f"{key}.approval", tool.approval, approvals, "approval policy")
     for index, rule in enumerate(tool.rules):
-        yield from _exists(f"{key}.rules[{index}].approval", rule.approval, approvals, "approval policy")
+        yield from _check_exists(f"{key}.rules[{index}].approval", rule.approval, approvals, "approval policy")
         for argument, schema in rule.when.items():
-            yield from _json_schema(f"{key}.rules[{index}].when.{argument}", schema)
+            yield from _check_json_schema(f"{key}.rules[{index}].when.{argument}", schema)
 
 
 @cache
 def _metaschema() -> "Validator":
-    """JSON Schema's own, closed to unknown keywords: a rule with `maxmum` would otherwise approve any amount."""
+    """JSON Schema's metaschema, but refusing unknown keywords. A rule with `maxmum` would approve any amount."""
     from jsonschema import Draft202012Validator as Draft
 
     keywords = [*Draft.VALIDATORS, "then", "else", "minContains", "maxContains", "$defs", "$comment"]
@@ -149,7 +180,7 @@ def _metaschema() -> "Validator":
     return Draft(schema, format_checker=Draft.FORMAT_CHECKER)
 
 
-def _json_schema(key: str, schema: dict[str, Any]) -> Faults:
+def _check_json_schema(key: str, schema: dict[str, Any]) -> Faults:
     try:
         json.dumps(schema, allow_nan=False)
     except (TypeError, ValueError):
@@ -159,34 +190,42 @@ def _json_schema(key: str, schema: dict[str, Any]) -> Faults:
         if "propertyNames" in error.schema_path and isinstance(error.validator_value, list):
             fix = suggest(str(error.instance), error.validator_value, "remove it")
             yield f'{where} has "{error.instance}", which is not a JSON Schema keyword: {fix}'
-        yield f"{where} is not valid JSON Schema ({(error.context or [error])[0].message}): mend that value."
+        cause = error.context[0] if error.context else error
+        yield f"{where} is not valid JSON Schema ({cause.message}): mend that value."
 
 
-def _tools_in_use(config: Config) -> Faults:
+def _check_tools_in_use(config: Config) -> Faults:
     known = {*config.tools, *BUILTIN_TOOLS, *SERVER_TOOLS, *(f"{server}.*" for server in config.mcp)}
-    checks = {f"goalkeepers.{name}.check": keeper.check for name, keeper in config.goalkeepers.items() if keeper.check}
-    uses = [(f"agents.{name}.tools", tool) for name, agent in config.agents.items() for tool in agent.tools]
-    for key, tool in [*uses, *checks.items()]:
-        server, _, rest = tool.partition(".")
-        if rest:
-            yield from _exists(key, server, config.mcp, "MCP server")
+    for key, tool in config.tool_uses():
+        server, _, name_on_server = tool.partition(".")
+        if name_on_server:
+            yield from _check_exists(key, server, config.mcp, "MCP server")
         elif tool in config.mcp and tool not in known:
             yield f'{key} names "{tool}", which is an MCP server: write "{tool}.*" for all of its tools.'
         else:
-            yield from _exists(key, tool, known, "tool")
+            yield from _check_exists(key, tool, known, "tool")
     for name, agent in config.agents.items():
         for twice in _repeated(agent.tools):
             yield f'agents.{name}.tools has "{twice}" twice: list it once.'
-    for key, tool in checks.items():
+
+
+def _check_goalkeeper_checks(config: Config) -> Faults:
+    for key, tool in config.check_uses():
         if tool in BUILTIN_TOOLS or tool in SERVER_TOOLS or is_glob(tool):
             yield f'{key} is "{tool}", which cannot be a check: name one read tool of your own or of an MCP server.'
-        source = config.mcp.get(tool.partition(".")[0]) if "." in tool else None
-        unstated = "read" if source and source.trust_annotations else "write"
-        if (config.tool(tool).effect or unstated) != "read":
+        if not _may_be_a_read(config, tool):
             yield f'{key} is "{tool}", which is not a read: set its effect = "read" if it changes nothing.'
 
 
-def _approvals(config: Config) -> Faults:
+def _may_be_a_read(config: Config, tool: str) -> bool:
+    """If the config states no effect, only an MCP server whose annotations are trusted can make a tool a read."""
+    if effect := config.tool(tool).effect:
+        return effect == "read"
+    server, dot, _ = tool.partition(".")
+    return bool(dot) and server in config.mcp and config.mcp[server].trust_annotations
+
+
+def _check_approvals(config: Config) -> Faults:
     for name, policy in config.approvals.items():
         if name in _PLAIN_APPROVALS:
             yield f'approvals.{name} cannot be used, since "{name}" has a meaning already: rename the policy.'
@@ -199,8 +238,9 @@ def _approvals(config: Config) -> Faults:
             yield f"approvals.{name} can never be met, with fewer approvers than its quorum: add some or lower it."
 
 
-def _people(config: Config) -> Faults:
-    if "askers" not in config.model_fields_set and (config.mcp or config.tools.keys() - BUILTIN_TOOLS):
+def _check_slack_names(config: Config) -> Faults:
+    has_own_tools = bool(config.mcp or config.tools.keys() - BUILTIN_TOOLS)
+    if has_own_tools and "askers" not in config.model_fields_set:
         yield 'A config with tools of its own must say who may ask: add askers = ["@group"] or ["everyone"] at the top.'
     for who in sorted(people_named(config)):
         if who in ("@everyone", "@channel", "@here"):
@@ -216,7 +256,7 @@ def _people(config: Config) -> Faults:
                 yield f'triggers.{name}.bots has "{bot}": write the bot_id of its messages, such as B0123ABCD.'
 
 
-def _times(config: Config) -> Faults:
+def _check_times(config: Config) -> Faults:
     try:
         ZoneInfo(config.timezone)
     except (KeyError, ValueError, OSError):
@@ -237,16 +277,16 @@ def is_cron(expression: str) -> bool:
     try:
         cron = Cron(expression)
         cron.next_time()
-    except Exception:  # Docket lets its parser's own errors through
+    except Exception:  # Docket lets its parser's own errors through.
         return False
     return len(cron.expression.split()) == 5
 
 
-def _prices(config: Config) -> Faults:
+def _check_prices(config: Config) -> Faults:
     for name, agent in config.agents.items():
         if agent.price or agent.model == AgentTable().model:
             continue
-        from pipelines.models.prices import known_price  # the price list is slow to load
+        from pipelines.models.prices import known_price  # The price list is slow to load.
 
         if not known_price(agent.model):
             yield (

@@ -70,7 +70,8 @@ class Condition:
     def __init__(self, schema: Json) -> None:
         from referencing import Registry
 
-        self._validator = _validator_class()(schema, registry=Registry())  # so that no `$ref` is fetched
+        # With an empty registry, no `$ref` is ever fetched.
+        self._validator = _validator_class()(schema, registry=Registry())
 
     def is_met_by(self, value: object) -> bool:
         # Every error is collected, so that a keyword which fails hides no later one that cannot be applied.
@@ -78,7 +79,7 @@ class Condition:
 
 
 def in_words(kinds: Iterable[str]) -> str:
-    """Such as "a number or a string"."""
+    """JSON types as words, such as "a number or a string"."""
     return " or ".join(words for kind, words in _IN_WORDS.items() if kind in kinds)
 
 
@@ -87,6 +88,7 @@ def _validator_class() -> Any:
     from jsonschema import Draft202012Validator, ValidationError, validators
 
     def as_keyword(test: Callable[["Validator", Any, Any, Json], bool]) -> Any:
+        """Jsonschema expects a keyword's function to return errors, and ours return whether the value passes."""
         return lambda *context: [] if test(*context) else [ValidationError("The condition is not met.")]
 
     tests: dict[str, Any] = {"const": _const, "enum": _enum, "not": _not, "anyOf": _any_of, "oneOf": _one_of}
@@ -97,20 +99,20 @@ def _validator_class() -> Any:
 
 
 def _typed(keyword: str, validator: "Validator", setting: Any, value: Any, schema: Json) -> bool:
-    """A keyword that tests only one type of value."""
+    """Apply a keyword that tests only one type of value."""
     from jsonschema import Draft202012Validator
 
     wanted = KIND_OF_KEYWORD[keyword]
     if isinstance(value, Decimal) and wanted == "string":
-        value = str(value)  # a Decimal parameter is declared as both a number and text
+        value = str(value)  # A Decimal parameter is declared as both a number and text.
     if kind_of(value) != wanted:
-        if {kind_of(value), wanted} <= kinds_named(schema):  # the rule's `type` provides for both
+        if {kind_of(value), wanted} <= kinds_named(schema):  # The rule's `type` allows both.
             return True
         raise WrongTypeError(value, [wanted])
     if keyword in _BOUNDS:
         try:
             return _BOUNDS[keyword](_decimal(value), _decimal(setting))
-        except InvalidOperation:  # it is NaN, or too large to divide
+        except InvalidOperation:  # The value is NaN, or too large to divide.
             raise WrongTypeError(value, [wanted]) from None
     if keyword == "pattern":
         return _matches(setting, value)
@@ -133,9 +135,10 @@ def _const(validator: "Validator", expected: Any, value: Any, schema: Json) -> b
 
 
 def _enum(validator: "Validator", choices: list[Any], value: Any, schema: Json) -> bool:
-    provided_for = kinds_named(schema)
-    if len(provided_for) > 1 and kind_of(value) in provided_for - set(map(kind_of, choices)):
-        return False
+    allowed_kinds = kinds_named(schema)
+    kinds_without_choices = allowed_kinds - {kind_of(choice) for choice in choices}
+    if len(allowed_kinds) > 1 and kind_of(value) in kinds_without_choices:
+        return False  # The rule's `type` allows this value, so it is a plain mismatch and no error.
     return _count_met([partial(_equals, value, choice) for choice in choices], value) > 0
 
 
@@ -146,13 +149,16 @@ def _equals(value: Any, expected: Any) -> bool:
         expected = Decimal(expected)
     if kind_of(value) != kind_of(expected):
         raise WrongTypeError(value, [kind_of(expected)])
+    # Every part is compared, so that a part which differs hides no later one of the wrong type.
     if isinstance(value, list):
         results = [_equals(item, other) for item, other in zip(value, expected, strict=False)]
         return len(value) == len(expected) and all(results)
     if isinstance(value, dict):
         results = [_equals(value[key], expected[key]) for key in value if key in expected]
         return value.keys() == expected.keys() and all(results)
-    return bool(_decimal(value) == _decimal(expected) if kind_of(value) == "number" else value == expected)
+    if kind_of(value) == "number":
+        return _decimal(value) == _decimal(expected)
+    return bool(value == expected)
 
 
 def _not(validator: "Validator", schema: Any, value: Any, _: Json) -> bool:
@@ -171,7 +177,8 @@ def _branch_tests(validator: "Validator", branches: list[Any], value: Any) -> It
     """A branch that only names another type is left out, since it says nothing about a value of this type."""
     for branch in branches:
         kinds = kinds_named(branch) if isinstance(branch, dict) else set()
-        if not kinds or kind_of(value) in kinds or branch.keys() != {"type"}:
+        only_names_another_type = kinds and kind_of(value) not in kinds and branch.keys() == {"type"}
+        if not only_names_another_type:
             yield partial(_is_met, validator, branch, value)
 
 
@@ -191,7 +198,7 @@ def _count_met(alternatives: Iterable[Test], value: Any) -> int:
     if any(results) or not errors:
         return sum(results)
     for each in errors:
-        if each.value is not value:  # the alternative is for this type of value, and failed on a part of it
+        if each.value is not value:  # The alternative is for this type of value, and failed on a part of it.
             raise each
     wanted = {kind for each in errors for kind in each.wanted}
     if not results or _is_quoted(value, wanted):

@@ -10,12 +10,13 @@ from pydantic import ValidationError
 
 from bot.config.checks import BUILTIN_TOOLS, check_config, outermost
 from bot.config.files import read_text
-from bot.config.schema import Config, complaint
+from bot.config.schema import Config, describe_invalid
 from bot.errors import SetupError
 
 __all__ = ["BUILTIN_TOOLS", "DEFAULT_CONFIG", "load_config", "parse_config"]
 
 DEFAULT_CONFIG = Path("touchline.toml")
+_BUILTIN_CONFIG = Path(__file__).with_name("builtin.toml")
 
 
 def load_config(path: Path | None) -> tuple[Config, Path]:
@@ -23,7 +24,8 @@ def load_config(path: Path | None) -> tuple[Config, Path]:
     if path is None and not os.path.lexists(DEFAULT_CONFIG):
         return parse_config("", Path.cwd()), Path.cwd()
     path = path or DEFAULT_CONFIG
-    text, folder = read_text(path), path.parent.resolve()
+    text = read_text(path)
+    folder = path.parent.resolve()
     try:
         return parse_config(text, folder), folder
     except SetupError as error:
@@ -32,12 +34,15 @@ def load_config(path: Path | None) -> tuple[Config, Path]:
 
 def parse_config(text: str, folder: Path) -> Config:
     """`folder` is where the config's relative paths start."""
-    config = _validate({"entry": ""} | _parse_toml(text.removeprefix("\ufeff")))
+    data = _parse_toml(text.removeprefix("\ufeff"))
+    config = _validate({"entry": ""} | data)  # A missing entry is filled in or reported below.
     if not config.agents:
-        builtin = _validate(_parse_toml(read_text(Path(__file__).with_name("builtin.toml"))))
-        config.agents, config.teams = builtin.agents, builtin.teams | config.teams
-    if not config.entry and len(tops := outermost(config)) == 1:
-        config.entry = tops[0]
+        builtin = _validate(_parse_toml(read_text(_BUILTIN_CONFIG)))
+        config.agents = builtin.agents
+        config.teams = builtin.teams | config.teams
+    candidates = outermost(config)
+    if not config.entry and len(candidates) == 1:
+        config.entry = candidates[0]
     check_config(config)
     _read_files(config, folder)
     return config
@@ -47,6 +52,7 @@ def _parse_toml(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
+        # Before Python 3.14, the error gives its line only in its message, and gives none at the end of the text.
         reason, _, place = str(error).rpartition(" (at ")
         found = re.match(r"line (\d+)", place)
         line = int(found[1]) if found else text.rstrip().count("\n") + 1
@@ -59,11 +65,17 @@ def _validate(data: dict[str, Any]) -> Config:
         return Config.model_validate(data)
     except ValidationError as errors:
         error = errors.errors()[0]
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).removeprefix(".")
+        key = _key_at(error["loc"])
         if error["type"] == "missing":
             raise SetupError(f"{key} is missing: add it.") from None
-        sentence = f"{key or 'The top level'} is not valid: {complaint(error)}"
+        sentence = f"{key or 'The top level'} is not valid: {describe_invalid(error)}"
         raise SetupError(sentence if sentence.endswith((".", "?")) else f"{sentence}.") from None
+
+
+def _key_at(location: tuple[int | str, ...]) -> str:
+    """A place in the config, written as in `tools.refund.rules[0]`."""
+    parts = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in location]
+    return "".join(parts).removeprefix(".")
 
 
 def _read_files(config: Config, folder: Path) -> None:

@@ -27,19 +27,21 @@ def is_glob(name: str) -> bool:
 
 
 def suggest(name: str, known: Iterable[str], otherwise: str) -> str:
-    """How to mend a name that does not exist: by the nearest one that does, if any is near."""
+    """Advice for a name that does not exist: the nearest known name, or `otherwise` if none is near."""
     spellings = {candidate.casefold(): candidate for candidate in known}
     near = get_close_matches(name.casefold(), spellings, n=1)
     return f'did you mean "{spellings[near[0]]}"?' if near else f"{otherwise}."
 
 
-def complaint(error: ErrorDetails) -> str:
+def describe_invalid(error: ErrorDetails) -> str:
     """What pydantic found, as a clause of a sentence."""
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
     if error["type"] == "list_type":
         return 'it should be a list, so write it in brackets, as ["one", "two"]'
-    return re.sub(r"^\w+", "it", error["msg"]).replace("valid dictionary", "table").partition(" or instance of")[0]
+    clause = re.sub(r"^\w+", "it", error["msg"])  # Pydantic's messages start with a subject such as "Input".
+    clause = clause.replace("valid dictionary", "table")
+    return clause.partition(" or instance of")[0]
 
 
 def _duration(value: object) -> float:
@@ -52,16 +54,20 @@ Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0)]
 Dollars = Annotated[float, Field(gt=0)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1, strict=True)]
-Words = Annotated[list[str], Field(min_length=1)]
+NonEmptyList = Annotated[list[str], Field(min_length=1)]
 
 
 class Table(BaseModel):
+    """A table of the config. An unknown key is an error, since it is usually a misspelt setting."""
+
     model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys_only(cls, table: object) -> object:
-        for key in table if isinstance(table, dict) else ():
+        if not isinstance(table, dict):
+            return table
+        for key in table:
             if key in cls.model_fields:
                 continue
             if key in ("entry", "askers", "timezone", "retention"):
@@ -73,6 +79,8 @@ class Table(BaseModel):
 
 
 class LimitsTable(Table):
+    """`[limits]`: caps on steps, spend and load."""
+
     steps_per_run: Count = 100
     usd_per_run: Dollars = 5
     usd_per_day: Dollars = 100
@@ -81,6 +89,8 @@ class LimitsTable(Table):
 
 
 class AgentTable(Table):
+    """`[agents.NAME]`: one model, with its instructions and tools."""
+
     description: str = ""
     instructions: str = ""
     instructions_file: Path | None = None
@@ -92,13 +102,17 @@ class AgentTable(Table):
 
 
 class TeamTable(Table):
+    """`[teams.NAME]`: a leader, and the members to whom it assigns work."""
+
     description: str = ""
     leader: str
-    members: Words
+    members: NonEmptyList
     reset_members: bool = True
 
 
 class GoalkeeperTable(Table):
+    """`[goalkeepers.NAME]`: a worker that tries again until a validator passes its work."""
+
     description: str = ""
     worker: str
     validator: str
@@ -108,13 +122,15 @@ class GoalkeeperTable(Table):
 
 
 class Rule(Table):
+    """One of a tool's `rules`: the approval that a call needs if its arguments meet every condition."""
+
     when: dict[str, dict[str, Any]]  # argument -> JSON Schema
     approval: str
     max_per_run: Count | None = None
 
 
 class ToolSettings(Table):
-    """What may be said of any tool: one's own, a built-in one or an MCP server's."""
+    """The settings that apply to any tool, whether the config defines it, it is built in or an MCP server has it."""
 
     description: str | None = None
     effect: Literal["read", "idempotent", "write"] | None = None
@@ -125,22 +141,28 @@ class ToolSettings(Table):
 
 
 class HttpTable(Table):
+    """The request that an HTTP tool makes."""
+
     method: str = "GET"
     url: str
     headers: dict[str, str] = {}
 
 
 class ToolTable(ToolSettings):
+    """`[tools.NAME]`: a Python, command or HTTP tool, or the settings of a built-in one."""
+
     python: str | None = None
-    command: Words | None = None
+    command: NonEmptyList | None = None
     http: HttpTable | None = None
     env: dict[str, str] = {}
     args: dict[str, dict[str, Any]] = {}
 
 
 class McpTable(Table):
+    """`[mcp.NAME]`: how to reach an MCP server, and the settings of its tools."""
+
     url: str | None = None
-    command: Words | None = None
+    command: NonEmptyList | None = None
     env: dict[str, str] = {}
     headers: dict[str, str] = {}
     trust_annotations: bool = False
@@ -158,11 +180,13 @@ class McpTable(Table):
         for table in self.tables_for(tool):
             for key in table.model_fields_set:
                 merged.setdefault(key, getattr(table, key))
-        return _PLAIN_TOOL.model_copy(update=merged)
+        return _DEFAULT_TOOL.model_copy(update=merged)
 
 
 class ApprovalTable(Table):
-    approvers: Words | None = None  # by default, the requester
+    """`[approvals.NAME]`: a policy that says who must approve a call, and by when."""
+
+    approvers: NonEmptyList | None = None  # by default, the requester
     quorum: Count = 1
     allow_requester: bool = True
     expires: Seconds = 86400
@@ -171,6 +195,8 @@ class ApprovalTable(Table):
 
 
 class ChannelTable(Table):
+    """`[channels.NAME]`: what differs in one channel."""
+
     entry: str | None = None
     askers: list[str] | None = None
     follow: Literal["auto", "mention", "all"] = "auto"
@@ -180,8 +206,10 @@ class ChannelTable(Table):
 
 
 class TriggerTable(Table):
+    """`[triggers.NAME]`: which bots' messages in a channel start a run."""
+
     channel: str
-    bots: Words
+    bots: NonEmptyList
     match: re.Pattern[str] | None = None
     ignore: re.Pattern[str] | None = None
     group_for: Seconds = 300
@@ -190,16 +218,21 @@ class TriggerTable(Table):
 
 
 class ScheduleTable(Table):
+    """`[schedules.NAME]`: a run that starts at set times."""
+
     cron: str
     channel: str
     owner: str
     prompt: str
 
 
-_PLAIN_TOOL, _PLAIN_CHANNEL = ToolSettings(), ChannelTable()
+_DEFAULT_TOOL = ToolSettings()
+_DEFAULT_CHANNEL = ChannelTable()
 
 
 class Config(Table):
+    """The whole of `touchline.toml`."""
+
     entry: str
     askers: list[str] = [EVERYONE]
     timezone: str = "UTC"
@@ -216,7 +249,7 @@ class Config(Table):
     schedules: dict[str, ScheduleTable] = {}
 
     def channel(self, channel: str) -> ChannelTable:
-        return self.channels.get(channel, _PLAIN_CHANNEL)
+        return self.channels.get(channel, _DEFAULT_CHANNEL)
 
     def tool_tables(self) -> list[ToolSettings]:
         """Every table of settings for tools, as it was written. Those of MCP servers are included."""
@@ -233,21 +266,34 @@ class Config(Table):
     def approvers_named(self) -> list[str]:
         return [name for policy in self.approvals.values() for name in policy.approvers or ()]
 
+    def tool_uses(self) -> list[tuple[str, str]]:
+        """Each tool name or glob that an agent or a goalkeeper is given, after the key that gives it."""
+        uses = [(f"agents.{name}.tools", tool) for name, agent in self.agents.items() for tool in agent.tools]
+        return uses + self.check_uses()
+
+    def check_uses(self) -> list[tuple[str, str]]:
+        """Each goalkeeper's `check`, after its key."""
+        keepers = self.goalkeepers.items()
+        return [(f"goalkeepers.{name}.check", keeper.check) for name, keeper in keepers if keeper.check]
+
     def parts(self, name: str) -> list[str]:
         """The names that a team or goalkeeper is made of."""
-        team, keeper = self.teams.get(name), self.goalkeepers.get(name)
-        return [team.leader, *team.members] if team else [keeper.worker, keeper.validator] if keeper else []
+        if team := self.teams.get(name):
+            return [team.leader, *team.members]
+        if keeper := self.goalkeepers.get(name):
+            return [keeper.worker, keeper.validator]
+        return []
 
     def within(self, entry: str) -> list[str]:
         """The participant and all beneath it, each once."""
         names = [entry]
-        for name in names:
+        for name in names:  # The loop also visits the names that it appends.
             names += [part for part in dict.fromkeys(self.parts(name)) if part not in names]
         return names
 
     def tool(self, name: str) -> ToolSettings:
         """A tool's settings. For `server.tool`, those of all the tables that match it, merged."""
-        server, _, rest = name.partition(".")
+        server, _, tool = name.partition(".")
         if name in self.tools or server not in self.mcp:
-            return self.tools.get(name, _PLAIN_TOOL)
-        return self.mcp[server].settings(rest)
+            return self.tools.get(name, _DEFAULT_TOOL)
+        return self.mcp[server].settings(tool)

@@ -12,7 +12,7 @@ from dotenv.parser import parse_stream
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from bot.config.files import read_text
-from bot.config.schema import complaint
+from bot.config.schema import describe_invalid
 from bot.errors import SetupError
 
 DATA_FOLDER = ".touchline"
@@ -43,7 +43,10 @@ WebUrl = Annotated[Hidden, AfterValidator(_web_url)]
 
 
 class Settings(BaseModel):
-    """Only `load_settings` reads the environment, so settings made by hand can never reach production."""
+    """The credentials and addresses that the server uses.
+
+    Only `load_settings` reads the environment, so settings made by hand can never reach production.
+    """
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
@@ -66,12 +69,11 @@ class Settings(BaseModel):
 
     def require_serving(self) -> None:
         """Raise unless everything that `serve` needs is here."""
-        bot, app = self.slack_bot_token, self.slack_app_token
-        if bot.startswith("xapp-") and app.startswith("xoxb-"):
+        if self.slack_bot_token.startswith("xapp-") and self.slack_app_token.startswith("xoxb-"):
             raise SetupError("SLACK_BOT_TOKEN and SLACK_APP_TOKEN are swapped: the bot token is the xoxb- one.")
-        if not bot:
+        if not self.slack_bot_token:
             raise SetupError("SLACK_BOT_TOKEN is not set: run `touchline init`, or put the app's xoxb- token in .env.")
-        if not app and not self.slack_signing_secret:
+        if not self.slack_app_token and not self.slack_signing_secret:
             raise SetupError(
                 "Slack has no way to reach the bot: "
                 "set SLACK_APP_TOKEN (xapp-) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP."
@@ -99,8 +101,9 @@ def read_env_file(path: Path) -> dict[str, str]:
     values = {}
     for key, value, original, error in parse_stream(io.StringIO(read_text(path))):
         if error or (key and not re.fullmatch(r"[\w.-]+", key, re.ASCII)):
-            blank = original.string.removesuffix(original.string.lstrip())
-            line = original.line + blank.count("\n")
+            # The parser counts the blank lines before an entry as part of it.
+            leading_space = original.string.removesuffix(original.string.lstrip())
+            line = original.line + leading_space.count("\n")
             raise SetupError(f"Line {line} of {path} cannot be read: write NAME=value, and close any quotes.")
         if key and value:
             values[key] = value
@@ -109,19 +112,26 @@ def read_env_file(path: Path) -> dict[str, str]:
 
 def load_environment(folder: Path) -> None:
     """Add `.env` to the environment. What is set already wins, then the config's folder, then the current one."""
-    for key, value in (read_env_file(Path(".env")) | read_env_file(folder / ".env")).items():
+    from_files = read_env_file(Path(".env")) | read_env_file(folder / ".env")
+    for key, value in from_files.items():
         os.environ[key] = os.environ.get(key) or value
 
 
 def parse_settings(variables: Mapping[str, str], folder: Path) -> Settings:
     """An empty variable is an unset one, and a relative data folder starts at `folder`."""
-    values = {field: value for field in Settings.model_fields if (value := variables.get(variable(field), "").strip())}
-    values["data_dir"] = str(folder.absolute() / os.path.expanduser(values.get("data_dir", DATA_FOLDER)))  # noqa: PTH111
+    values = {}
+    for field in Settings.model_fields:
+        if value := variables.get(variable(field), "").strip():
+            values[field] = value
+    # `Path.expanduser` would raise for an unknown user.
+    data_dir = os.path.expanduser(values.get("data_dir", DATA_FOLDER))  # noqa: PTH111
+    values["data_dir"] = str(folder.absolute() / data_dir)
     try:
         return Settings.model_validate(values)
     except ValidationError as errors:
         error = errors.errors()[0]
-        raise SetupError(f"{variable(str(error['loc'][0]))} is not valid: {complaint(error)}.") from None
+        name = variable(str(error["loc"][0]))
+        raise SetupError(f"{name} is not valid: {describe_invalid(error)}.") from None
 
 
 def load_settings(folder: Path) -> Settings:

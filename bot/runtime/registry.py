@@ -30,8 +30,17 @@ if TYPE_CHECKING:
 Wrap = Callable[[Tool], Tool]
 
 
+class DefinitionError(SetupError):
+    """What the config defines under `key` cannot be built."""
+
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(f"{key}: {reason}")
+        self.key = key
+        self.reason = reason
+
+
 class Registry:
-    """All that a config describes. MCP servers are connected while it is entered."""
+    """The tools and participants that a config describes. MCP servers are connected while it is entered."""
 
     def __init__(
         self,
@@ -44,23 +53,23 @@ class Registry:
         wrap: Wrap = lambda tool: tool,
     ) -> None:
         """`wrap` sees each of the config's own tools, and may put another in its place."""
-        self._config, self._folder, self._model, self._wrap = config, folder, model, wrap
-        self._variables: dict[str, str] = {}
+        self._config = config
+        self._folder = folder
+        self._model = model
+        self._wrap = wrap
+        self._variables: dict[str, str] = {}  # the value of each `${VAR}` that a tool or server uses
         self._stack = AsyncExitStack()
         self.tools = {name: replace(tool, timeout=config.tool(name).timeout) for name, tool in builtins.items()}
         self.servers: dict[str, McpServer] = {}
         self.participants: dict[str, Participant] = {}
+
         for name, table in config.tools.items():
-            with _blaming(f"tools.{name}"):
-                if name not in builtins and name not in SERVER_TOOLS:
-                    self.tools[name] = wrap(self._own_tool(name, table))
-                if name in self.tools:
-                    for fault in rule_faults(table.rules, [self.tools[name]]):
-                        raise ValueError(fault)
+            with _errors_under(f"tools.{name}"):
+                self._add_tool(name, table)
         for name in config.mcp:
-            with _blaming(f"mcp.{name}"):
-                self.servers[name] = self._server(name)
-        self._offered = {name: _Wrapped(server, wrap) for name, server in self.servers.items()}
+            with _errors_under(f"mcp.{name}"):
+                self.servers[name] = self._build_server(name)
+        self._toolsets = {name: _WrappedToolset(server, wrap) for name, server in self.servers.items()}
         for name in (*config.agents, *config.teams, *config.goalkeepers):
             self._participant(name)
         self.secrets = Secrets([*credentials, *self._variables.values()])
@@ -71,57 +80,84 @@ class Registry:
         for name, server in self.servers.items():
             for key, fault in mcp_rule_faults(name, self._config.mcp[name], server.tools()):
                 await self._stack.aclose()
-                raise SetupError(f"{key}: {fault}")
+                raise DefinitionError(key, fault)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
     def tool(self, name: str) -> Tool | None:
-        if name in self.tools or not (offered := self._offered.get(name.partition(".")[0])):
-            return self.tools.get(name)
-        return next((tool for tool in offered.tools() if tool.name == name), None)
+        """The tool of this name, if there is one now. An MCP server's tools are named `server.tool`."""
+        if name in self.tools:
+            return self.tools[name]
+        server = name.partition(".")[0]
+        if server not in self._toolsets:
+            return None
+        return next((tool for tool in self._toolsets[server].tools() if tool.name == name), None)
 
     def _participant(self, name: str) -> Participant:
+        """Each participant is built once, however many teams it is in."""
         if name not in self.participants:
-            with _blaming(name):
-                self.participants[name] = self._build(name)
+            with _errors_under(name):
+                self.participants[name] = self._build_participant(name)
         return self.participants[name]
 
-    def _build(self, name: str) -> Participant:
+    def _build_participant(self, name: str) -> Participant:
+        if agent := self._config.agents.get(name):
+            return self._build_agent(name, agent)
+        if team := self._config.teams.get(name):
+            return self._build_team(name, team)
+        return self._build_goalkeeper(name, self._config.goalkeepers[name])
+
+    def _build_agent(self, name: str, agent: AgentTable) -> Agent:
+        tools = [self._tool_or_toolset(tool) for tool in agent.tools]
+        if agent.runbooks:
+            if runbooks.NAME in self._config.tools:
+                raise ValueError(f"its runbooks need the name {runbooks.NAME}: rename [tools.{runbooks.NAME}].")
+            runbook_tool = runbooks.runbook_tool(agent.runbooks)
+            tools.append(runbook_tool)
+            # Policy looks tools up by name. It treats every agent's runbook tool alike, so any one of them will do.
+            self.tools[runbooks.NAME] = runbook_tool
+        return Agent(name, agent.instructions, tools, self._model(agent))
+
+    def _build_team(self, name: str, team: TeamTable) -> TeamPipeline:
         config = self._config
-        if agent := config.agents.get(name):
-            tools = [self._named(tool) for tool in agent.tools]
-            if agent.runbooks:
-                if runbooks.NAME in config.tools:
-                    raise ValueError(f"its runbooks need the name {runbooks.NAME}: rename [tools.{runbooks.NAME}].")
-                # Policy looks tools up by name. Agents' folders differ, but it treats them all alike.
-                self.tools[runbooks.NAME] = runbooks.runbook_tool(agent.runbooks)
-                tools.append(self.tools[runbooks.NAME])
-            return Agent(name, agent.instructions, tools, self._model(agent))
-        if team := config.teams.get(name):
-            tables: dict[str, AgentTable | TeamTable | GoalkeeperTable]
-            tables = {**config.agents, **config.teams, **config.goalkeepers}
-            members = [TeamMember(self._participant(member), tables[member].description) for member in team.members]
-            leader = self._participant(team.leader)
-            assert isinstance(leader, Agent)
-            return TeamPipeline(leader, members, reset_members=team.reset_members, name=name)
-        keeper = config.goalkeepers[name]
+        tables: dict[str, AgentTable | TeamTable | GoalkeeperTable]
+        tables = {**config.agents, **config.teams, **config.goalkeepers}
+        members = [TeamMember(self._participant(member), tables[member].description) for member in team.members]
+        leader = self._participant(team.leader)
+        assert isinstance(leader, Agent)
+        return TeamPipeline(leader, members, reset_members=team.reset_members, name=name)
+
+    def _build_goalkeeper(self, name: str, keeper: GoalkeeperTable) -> Goalkeeper:
         return Goalkeeper(
             self._participant(keeper.worker),
             self._participant(keeper.validator),
             keeper.max_iterations,
-            check=self._named(keeper.check) if keeper.check else None,
+            check=self._tool_or_toolset(keeper.check) if keeper.check else None,
             stop_on_impossible=keeper.stop_on_impossible,
             name=name,
         )
 
-    def _named(self, name: str) -> Tool | Toolset | ServerTool:
-        if name in self.tools or name in SERVER_TOOLS:
-            return self.tools.get(name) or SERVER_TOOLS[name]
-        return _Wrapped(self.servers[name.partition(".")[0]].select(name), self._wrap)
+    def _tool_or_toolset(self, name: str) -> Tool | Toolset | ServerTool:
+        """What a name or glob in an agent's `tools` stands for."""
+        if name in self.tools:
+            return self.tools[name]
+        if name in SERVER_TOOLS:
+            return SERVER_TOOLS[name]
+        server = self.servers[name.partition(".")[0]]
+        return _WrappedToolset(server.select(name), self._wrap)
 
-    def _own_tool(self, name: str, table: ToolTable) -> Tool:
+    def _add_tool(self, name: str, table: ToolTable) -> None:
+        """Build the tool unless it is built in, and check its rules against its schema."""
+        if name not in self.tools:
+            if name in SERVER_TOOLS:
+                return
+            self.tools[name] = self._wrap(self._build_tool(name, table))
+        for fault in rule_faults(table.rules, [self.tools[name]]):
+            raise ValueError(fault)
+
+    def _build_tool(self, name: str, table: ToolTable) -> Tool:
         fields = {"name": name, **_overrides(table)}
         if table.python:
             target = self._import(table.python)
@@ -141,7 +177,7 @@ class Registry:
         self._stack.push_async_callback(tool.close)
         return tool
 
-    def _server(self, name: str) -> "McpServer":
+    def _build_server(self, name: str) -> "McpServer":
         from pipelines.tools.mcp import McpServer
 
         table = self._config.mcp[name]
@@ -163,32 +199,42 @@ class Registry:
             raise ValueError(f"{target} cannot be loaded ({describe(error)}): {fix}.") from None
 
     def _read_variables(self, *templates: str) -> dict[str, str]:
+        """The values of the templates' `${VAR}`s. They are also kept, to be masked in every tool's results."""
         names = {name for template in templates for name in VARIABLE.findall(template)}
-        if missing := sorted(name for name in names if not os.environ.get(name)):
+        missing = sorted(name for name in names if not os.environ.get(name))
+        if missing:
             raise ValueError(f"it uses ${{{missing[0]}}}, which is not set: put it in the environment or in .env.")
-        self._variables |= {name: os.environ[name] for name in names}
-        return {name: os.environ[name] for name in names}
+        values = {name: os.environ[name] for name in names}
+        self._variables |= values
+        return values
 
 
-class _Wrapped:
+class _WrappedToolset:
+    """A toolset whose tools have passed through `wrap`. They are wrapped again only when the list is replaced."""
+
     def __init__(self, toolset: Toolset, wrap: Wrap) -> None:
-        self._toolset, self._wrap = toolset, wrap
-        self._source: object = None
-        self._tools: list[Tool] = []
+        self._toolset = toolset
+        self._wrap = wrap
+        self._originals: object = None
+        self._wrapped: list[Tool] = []
 
     def tools(self) -> list[Tool]:
-        if (source := self._toolset.tools()) is not self._source:
-            self._source, self._tools = source, [self._wrap(tool) for tool in source]
-        return self._tools
+        originals = self._toolset.tools()
+        if originals is not self._originals:
+            self._wrapped = [self._wrap(tool) for tool in originals]
+            self._originals = originals
+        return self._wrapped
 
 
 def _overrides(settings: ToolSettings) -> Json:
+    """The fields of a tool that the config sets."""
     return settings.model_dump(include={"description", "effect", "timeout"}, exclude_none=True, exclude_unset=True)
 
 
 @contextmanager
-def _blaming(key: str) -> Iterator[None]:
+def _errors_under(key: str) -> Iterator[None]:
+    """Report the library's refusal of a definition as a fault of this key in the config."""
     try:
         yield
     except (ValueError, TypeError) as error:
-        raise SetupError(f"{key}: {error}") from None
+        raise DefinitionError(key, str(error)) from None
