@@ -178,6 +178,7 @@ async def _running(
     async with listening(web_app(database, pool, bolt, sockets), settings):
         tasks.spawn(replica.keep_listening(pool.fetch_inputs))
         tasks.spawn(replica.keep_beating(sockets.may_have_missed if sockets else lambda: False))
+        tasks.spawn(replica.keep_marking())
         tasks.spawn(ledger.keep_storing())
         tasks.spawn(database.follow())
         sources_of_work = BackgroundTasks()

@@ -96,6 +96,8 @@ class Gate:
         has_said_so = False
         while True:
             conditions = await self.replica.conditions()
+            if conditions.latest_loss > max(since, self.state.writes.doubted_at):
+                send(t.LogDoubted())
             if conditions.paused:
                 if not has_said_so:
                     has_said_so = True

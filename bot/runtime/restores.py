@@ -1,6 +1,7 @@
 """Notices, as a thread is opened, that Redis may have lost the end of its log, as after a restore or a failover.
 
-The gate looks for a third sign before each write: a post of ours that the log does not know.
+Before each write, the gate looks for two more signs: a post of ours that the log does not know, and a loss that a
+replica has witnessed.
 """
 
 import math

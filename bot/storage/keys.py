@@ -19,6 +19,7 @@ OPEN_CARDS = f"{SHARED}:waiting"  # a hash, by thread
 # Replicas and their sockets
 HEARTBEATS = f"{SHARED}:replicas"
 LATEST_GAP = f"{SHARED}:gap"
+LATEST_LOSS = f"{SHARED}:loss"
 SOCKETS = f"{SHARED}:sockets"
 SOCKET_GAPS = f"{SHARED}:gaps"
 SOCKET_GAPS_READER = f"{SHARED}:gaps:reader"
@@ -48,6 +49,10 @@ class ThreadKeys(NamedTuple):
     def scratch(self) -> str:
         """A key for test writes, on the same primary as the others."""
         return f"{self.meta}:touch"
+
+
+def mark(replica: str) -> str:
+    return f"{SHARED}:mark:{replica}"
 
 
 def recent_threads(requester: str) -> str:

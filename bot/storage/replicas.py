@@ -6,6 +6,10 @@ there shows whether a replica is still connected. A frozen replica is, and a kil
 Each replica also writes a heartbeat twice a second. A *gap* is any time in which an event from Slack could have been
 missed: a heartbeat is late, or a replica reports that it lost a socket, lost Redis or failed to store an input. Redis
 keeps the time of the latest gap for all replicas.
+
+Each replica also counts up a *mark* of its own, and waits each time until Redis has made it durable. A mark that has
+gone back shows a *loss*: Redis has lost data that it had confirmed, as in a restore. The time of the latest loss is
+kept for all replicas too.
 """
 
 import asyncio
@@ -72,18 +76,35 @@ class _Leave(Script):
 
 
 @dataclass(kw_only=True)
+class _RaiseMark(Script):
+    mark: Key
+    loss: Key
+    confirmed: int
+
+    lua = """
+    if (tonumber(redis.call('GET', mark)) or 0) < confirmed then redis.call('SET', loss, now) end
+    redis.call('SET', mark, confirmed + 1, 'EX', 86400)
+    """
+
+
+@dataclass(kw_only=True)
 class _ReadConditions(Script):
-    """While any replica's heartbeat is late, the latest gap is now."""
+    """While any replica's heartbeat is late, the latest gap is now. Likewise for a loss that is not recorded yet."""
 
     heartbeats: Key
     gap: Key
     paused: Key
+    mark: Key
+    loss: Key
+    confirmed_mark: int
     late_after_ms: int
 
     lua = """
     local latest_gap = tonumber(redis.call('GET', gap)) or now
     if redis.call('ZCOUNT', heartbeats, '-inf', now - late_after_ms) > 0 then latest_gap = now end
-    return {redis.call('EXISTS', paused), latest_gap, now}
+    local latest_loss = tonumber(redis.call('GET', loss)) or 0
+    if (tonumber(redis.call('GET', mark)) or 0) < confirmed_mark then latest_loss = now end
+    return {redis.call('EXISTS', paused), latest_gap, latest_loss, now}
     """
 
 
@@ -106,6 +127,7 @@ class Conditions(NamedTuple):
 
     paused: bool
     latest_gap: float
+    latest_loss: float
     now: float
 
 
@@ -121,19 +143,26 @@ class Replica:
         self._gaps_stored = 0
         self._redis_lost_at = -math.inf
         self._resubscribe = False
+        self._confirmed_mark = 0
 
     def note_gap(self) -> None:
         """Record that this replica may have missed an event. The next heartbeat tells the others."""
         self._gaps_noted += 1
 
     async def conditions(self) -> Conditions:
-        """Whether writes are paused, and when the latest gap was. It waits until Redis is back, and a moment longer."""
+        """It waits until Redis is back, and a moment longer."""
         script = _ReadConditions(
-            heartbeats=keys.HEARTBEATS, gap=keys.LATEST_GAP, paused=keys.PAUSED, late_after_ms=int(LATE_AFTER * 1000)
+            heartbeats=keys.HEARTBEATS,
+            gap=keys.LATEST_GAP,
+            paused=keys.PAUSED,
+            mark=keys.mark(self.id),
+            loss=keys.LATEST_LOSS,
+            confirmed_mark=self._confirmed_mark,
+            late_after_ms=int(LATE_AFTER * 1000),
         )
         while True:
             try:
-                paused, latest_gap, now = await self._database.run(script)
+                paused, latest_gap, latest_loss, now = await self._database.run(script)
             except OUTAGE:
                 self._note_outage()
             if time.monotonic() - self._redis_lost_at > RECOVERY:
@@ -141,7 +170,7 @@ class Replica:
             await asyncio.sleep(0.25)
         if self._gaps_noted != self._gaps_stored:
             latest_gap = now
-        return Conditions(bool(paused), latest_gap / 1000, now / 1000)
+        return Conditions(bool(paused), latest_gap / 1000, latest_loss / 1000, now / 1000)
 
     async def notify(self, replica: str, thread: ThreadId) -> None:
         """Tell a replica that the inbox of one of its threads has something new."""
@@ -198,6 +227,15 @@ class Replica:
                     self._resubscribe = True
             except OUTAGE:
                 self._note_outage()
+
+    async def keep_marking(self) -> None:
+        """This is apart from the heartbeat, because waiting for the disk could make a heartbeat late."""
+        while True:
+            script = _RaiseMark(mark=keys.mark(self.id), loss=keys.LATEST_LOSS, confirmed=self._confirmed_mark)
+            with suppress(*OUTAGE):
+                await self._database.run(script, durably=True)
+                self._confirmed_mark += 1
+            await asyncio.sleep(HEARTBEAT_EVERY)
 
     async def keep_listening(self, on_input: Callable[[ThreadId], None]) -> None:
         """Answer other replicas' questions, and pass on their word that a thread here has a new input."""

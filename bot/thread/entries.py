@@ -57,7 +57,7 @@ class Card(Entry):
     ts: str = ""  # of the message with its controls
     messages: list[str] = field(default_factory=list)  # the ts of each message that shows a part of it
     settled_at: float = 0
-    doubted: bool = False  # it was approved before the log was found to be in doubt, so its call may have run
+    doubted: bool = False  # it opened before the log was found to be in doubt, so its call may have run
     decision: CardEnding | None = None
     by: list[str] = field(default_factory=list)
     note: str = ""

@@ -2,7 +2,7 @@
 
 import math
 
-from tests.faults.stories import CONFIG, DONE, approve, asks_to_ship, at_rest, start
+from tests.faults.stories import CONFIG, DONE, answers, approve, asks_to_ship, at_rest, start
 from tests.faults.test_gaps import deployed, restore
 from tests.support.claude import call, steps
 from tests.support.waiting import eventually
@@ -51,3 +51,30 @@ async def test_a_message_that_withdraws_a_restored_card_does_not_repeat_a_later_
 
     await eventually(lambda: "as after a restore" in thread.text or len(deployed(world)) > 2)
     assert deployed(world) == ["api", "news"]
+
+
+async def test_a_replica_that_outlives_a_restore_needs_no_sign_in_slack(world):
+    await start(world)
+    thread = await asks_to_ship(world)
+    await at_rest(world)
+    card = await thread.card()
+    backup = world.redis.backup()
+    hide_answer(world)
+    world.slack.fail("chat.update", 429, times=math.inf)
+    await approve(thread)
+    await world.tools.called("deploy")
+    await marks_raised(world, by=2)
+
+    world.redis.restore(backup)
+    await answers(world.server, "/readyz", 200)
+    await card.click("Approve")
+
+    await eventually(lambda: "as after a restore" in thread.text or len(deployed(world)) > 1)
+    assert deployed(world) == ["api"]
+
+
+async def marks_raised(world, by):
+    with world.redis.client() as client:
+        (key,) = client.keys("{touchline}:mark:*")
+        before = int(client.get(key))
+        await eventually(lambda: int(client.get(key)) >= before + by)

@@ -137,9 +137,8 @@ class Cards(Fold):
     @handles(t.LogDoubted)
     def _on_log_doubted(self, event: t.LogDoubted) -> None:
         for card in self.latest_for.values():
-            if card.final:
-                card.doubted = True
-            elif card.kind == "approval":
+            card.doubted = True  # an open card too, since a click from before the loss may still be on its way
+            if card.kind == "approval" and not card.final:
                 card.warning = "restored"
         for card in self.open.values():
             card.revision += 1  # in Slack it may show a decision that the log has lost, so it is drawn again

@@ -29,9 +29,11 @@ class Writes(Fold):
         self.awaited: set[tuple[str, int]] = set()  # the call id and number of each attempt that gave no result
         self.unfinished: dict[str, Attempt] = {}  # by signature, the latest attempt that may still be running
         self.log_doubted = False  # whether the log may have lost its end; it holds for the rest of the run
+        self.doubted_at = 0.0
 
     def begin_run(self) -> None:
         self.log_doubted = False
+        self.doubted_at = 0.0
 
     def end_attempt(self, call: Call) -> None:
         """A call that was running is done. If a stop cut it short, its attempt may go on all the same."""
@@ -66,6 +68,7 @@ class Writes(Fold):
     @handles(t.LogDoubted)
     def _on_log_doubted(self, event: t.LogDoubted) -> None:
         self.log_doubted = True
+        self.doubted_at = event.at
 
     def _call(self, reply_id: str, call_id: str) -> Call:
         return self._state.replies[reply_id].batch[call_id]
