@@ -19,6 +19,7 @@ from bot.config.load import DEFAULT_CONFIG, load_config, parse_config
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_environment, parse_settings, read_env_file
 from bot.errors import SetupError
+from pipelines.tools.template import VARIABLE
 
 TEMPLATES = Path(__file__).parents[1] / "templates"
 _ENV = Path(".env")
@@ -141,7 +142,7 @@ def _needed_variables(config_text: str, url: str | None) -> list[str]:
     has_only_secret = os.environ.get("SLACK_SIGNING_SECRET") and not os.environ.get("SLACK_APP_TOKEN")
     for_events = "SLACK_SIGNING_SECRET" if url or has_only_secret else "SLACK_APP_TOKEN"
     names = ["SLACK_BOT_TOKEN", for_events, "ANTHROPIC_API_KEY"]
-    for name in re.findall(r"\$\{(\w+)\}", config_text):
+    for name in VARIABLE.findall(config_text):
         if name not in names:
             names.append(name)
     return names

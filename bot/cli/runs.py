@@ -23,7 +23,6 @@ from bot.thread.inputs import Stop, ThreadId
 from bot.thread.runs import requests
 from bot.thread.state import ThreadState
 from pipelines.engine.records import Run
-from pipelines.log import UnknownFormatError
 
 _COLUMNS = ("thread", "began", "state", "asked_by", "usd", "request")
 _TIMEOUT = 3 * LEASE  # long enough for another replica to take over from one that has died
@@ -158,7 +157,7 @@ async def _try_to_forget(store: ThreadStore, catalog: Catalog, thread: ThreadId)
         with reading(thread):
             state = (await fold_log(store, thread)).state
     except UnreadableError as error:
-        if isinstance(error.__cause__, UnknownFormatError):  # A newer replica may have a live run in it.
+        if error.is_newer_format:  # A newer replica may have a live run in it.
             raise
         return await catalog.forget(store, thread, ThreadState())
     if state.live and not await store.is_set_aside(thread):

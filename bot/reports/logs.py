@@ -15,7 +15,11 @@ _THREADS_AT_ONCE = 32
 
 
 class UnreadableError(SetupError):
-    """A thread's log cannot be folded."""
+    """A thread's log cannot be folded, because it is damaged or a newer release wrote it."""
+
+    def __init__(self, message: str, *, is_newer_format: bool = False) -> None:
+        super().__init__(message)
+        self.is_newer_format = is_newer_format
 
 
 async def for_each(threads: Sequence[ThreadId], read: Callable[[ThreadId], Awaitable[T]]) -> AsyncIterator[T]:
@@ -35,6 +39,7 @@ def reading(thread: ThreadId) -> Iterator[None]:
     except OUTAGE:
         raise
     except UnknownFormatError as error:
-        raise UnreadableError(f"The log of {thread} cannot be read, since {error}: use a newer release.") from error
+        message = f"The log of {thread} cannot be read, since {error}: use a newer release."
+        raise UnreadableError(message, is_newer_format=True) from error
     except Exception as error:  # A damaged log can break the fold in any way.
         raise UnreadableError(f"The log of {thread} is damaged ({type(error).__name__}).") from error

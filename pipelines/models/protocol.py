@@ -7,6 +7,13 @@ from typing import Literal, Protocol
 from pipelines.events import Usage
 from pipelines.tools.base import File, Json
 
+# What went wrong with a model call, which decides what is tried next:
+#   passing         a temporary failure, so the call is retried a few times
+#   unreachable     an outage or a rate limit, so the call is retried until a timeout
+#   too_long        the conversation must be shortened first
+#   stale_thinking  the call is retried without the model's earlier thinking
+#   declined        the model or the API refuses this content
+#   fatal           no retry can help
 Fault = Literal["passing", "unreachable", "too_long", "stale_thinking", "declined", "fatal"]
 
 
@@ -29,7 +36,7 @@ class Response:
     stop_reason: str
     usage: Usage = field(default_factory=Usage)
     files: list[File] = field(default_factory=list)
-    detail: str = ""  # of a refusal
+    detail: str = ""  # the explanation, if the model refused
 
 
 class ModelError(Exception):
