@@ -7,8 +7,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bot.cli.audit import Filter, trails
+from bot.cli.audit import audit_row, parse_filter
 from bot.errors import SetupError
+from bot.reports.audit import trails
 from bot.sandbox.workspace import ALICE, BOB, CAROL
 from bot.thread.inputs import ThreadId
 from pipelines import events as e
@@ -25,7 +26,7 @@ quorum = 2
 
 
 def summary(events):
-    found = [trail.row(THREAD, UTC) for trail in trails(events)]
+    found = [audit_row(trail, THREAD, UTC) for trail in trails(events)]
     return [(row["tool"], row["starts"], row["status"]) for row in found]
 
 
@@ -92,7 +93,7 @@ def test_server_tools_have_rows_too():
 def test_filters_take_local_times_and_refuse_what_could_never_match():
     def wanted(**given):
         unset = dict.fromkeys(["since", "until", "channel", "user"]) | {"tool": "*"}
-        return Filter.parse(ZoneInfo("Asia/Tokyo"), **unset | given)
+        return parse_filter(ZoneInfo("Asia/Tokyo"), **unset | given)
 
     (trail,) = trails(one_call(1700000000, {}, tool="git.log"))  # 2023-11-14T22:13:20Z
     for kept in ({"since": "2023-11-15"}, {"until": "2023-11-14T22:14Z"}, {"tool": "git.*"}, {"user": ALICE}):

@@ -16,8 +16,9 @@ from typing import Annotated, Any
 import pytest
 from pydantic import AfterValidator, BaseModel, create_model
 
-from bot.cli.audit import trails
+from bot.cli.audit import audit_row
 from bot.config.rule_checks import rule_faults
+from bot.reports.audit import trails
 from bot.thread.inputs import ThreadId
 from bot.views.cards import card_pieces
 from pipelines import log
@@ -228,7 +229,7 @@ async def check_one_value(tool, sample, received=lambda output, sample: json.loa
     await eventually(lambda: made.status, lambda: "the call's result")
     assert made.status == "ok", made.result
     assert exactly(received(made.result, sample)) == exactly(sample.value)
-    assert exactly(audited(thread).row(THREAD, UTC)["arguments"]) == exactly(sample.value)
+    assert exactly(audit_row(audited(thread), THREAD, UTC)["arguments"]) == exactly(sample.value)
     await thread.close()
 
     for path in sample.closed:
