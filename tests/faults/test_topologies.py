@@ -92,7 +92,12 @@ async def test_no_write_starts_on_the_word_of_a_deposed_primary(world, sentinel)
     await approve(thread)
     await thread.shows("paused")
     client.sentinel_failover("main")
-    await eventually(lambda: ask(promoted, "INFO")["role"] == "master", "the promotion")
+
+    def is_promoted():
+        with suppress(redis.ConnectionError):  # Sentinel drops every client of the server that it promotes
+            return ask(promoted, "INFO")["role"] == "master"
+
+    await eventually(is_promoted, "the promotion")
     write = world.tools.hold("deploy")
     for server in (primary, promoted):
         ask(server, "DEL", "{touchline}:paused")
