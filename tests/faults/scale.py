@@ -86,6 +86,7 @@ class Scale:
             samples.append((time.time(), self.cpu(), time.process_time()))
             await asyncio.sleep(0.25)
         spans = list(zip(samples, samples[12:], strict=False))  # of three seconds or more
+        spans = spans or [(samples[0], samples[-1])]
         cpu = [max(100 * (end[at] - first[at]) / (end[0] - first[0]) for first, end in spans) for at in (1, 2)]
         figures = (
             *(count, peak, len(took), statistics.median(took or [0]), max(took, default=0), memory / MB),
