@@ -16,13 +16,26 @@ from tests.support.waiting import eventually
 
 PATIENCE = 60  # the incident is paced for people to read
 
+_UNPACED = """
+import runpy
+from dataclasses import replace
+
+from bot.sandbox.incident import script
+
+paced_reply = script.scripted_reply
+script.scripted_reply = lambda request: replace(paced_reply(request), pace=0)
+runpy.run_module("bot", run_name="__main__")
+"""
+
 
 class Sandbox(Process):
-    def __init__(self, folder, *options, **variables):
+    def __init__(self, folder, *options, paced=True, **variables):
+        """Unless it is `paced`, the scripted model does not leave people time to read."""
         self.temporary = Path(tempfile.mkdtemp())  # its TMPDIR; a socket's path must be short
         env = {name: value for name, value in os.environ.items() if not name.startswith("ANTHROPIC_")}
         env |= {"TMPDIR": str(self.temporary), **variables}
-        command = [sys.executable, "-m", "bot", "sandbox", "--no-open", *options]
+        program = ["-m", "bot"] if paced else ["-c", _UNPACED]
+        command = [sys.executable, *program, "sandbox", "--no-open", *options]
         super().__init__(command, folder / "sandbox.log", cwd=folder, env=env)
 
     async def __aenter__(self):

@@ -53,7 +53,7 @@ async def test_an_alert_leads_through_two_approvals_to_a_streamed_and_verified_a
 
 
 async def test_an_edit_changes_what_runs_and_what_the_answer_says(tmp_path, tab):
-    async with Sandbox(tmp_path) as sandbox:
+    async with Sandbox(tmp_path, paced=False) as sandbox:
         thread = await fire(tab, sandbox)
         await tab.get_by_label("More options").click()
         await tab.get_by_role("menuitem", name="Edit").click()
@@ -73,7 +73,7 @@ async def test_an_edit_changes_what_runs_and_what_the_answer_says(tmp_path, tab)
 
 
 async def test_a_reaction_stops_the_run_and_a_follow_up_is_told_that_this_is_a_script(tmp_path, tab):
-    async with Sandbox(tmp_path) as sandbox:
+    async with Sandbox(tmp_path, paced=False) as sandbox:
         thread = await fire(tab, sandbox)
         card = thread.locator(".message", has_text="asks to run")
         await card.hover()
@@ -108,7 +108,7 @@ async def test_each_way_of_refusing_the_rollback_ends_truthfully(tmp_path):
         await eventually(has_modal, "the modal")
         await sandbox.act("submit", BOB, values={"reason": "Not during the sale."})
 
-    async with Sandbox(tmp_path) as sandbox:
+    async with Sandbox(tmp_path, paced=False) as sandbox:
         denied, reasoned, withdrawn = await asyncio.gather(
             ending(OPS, lambda thread: thread.click("Deny", ALICE)),
             ending(GENERAL, give_a_reason),
