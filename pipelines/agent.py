@@ -51,7 +51,7 @@ class Toolbox:
 class Agent(Participant):
     """A model with instructions and tools."""
 
-    kind = "agent"
+    kind: e.Kind = "agent"
 
     def __init__(
         self, name: str, instructions: str = "", tools: Iterable[AnyTool] = (), model: Model | str = DEFAULT_MODEL

@@ -25,6 +25,7 @@ class Msg(BaseModel):
     content: str | list[Json]
     role: Literal["request", "update", "context"] = "request"
     time: str = ""
+    for_everyone: bool = False  # it reaches every agent of the live run, and not only the leader
 
 
 class ToolCall(BaseModel):
@@ -100,8 +101,8 @@ class RetryEvent(Event, stored_as="RetryEvent"):
     down: bool = False  # the model cannot be reached, and is being waited for
 
 
-class AbandonedEvent(Event, stored_as="AbandonedEvent"):
-    """A model call was dropped before it ended, as by a stop. It is still billed, so `usage` is an estimate."""
+class ExtraSpendEvent(Event, stored_as="AbandonedEvent"):
+    """The cost of a model call that is part of no reply. For a call that was dropped, as by a stop, it is estimated."""
 
     agent: str
     run_id: str
@@ -144,6 +145,7 @@ class ToolResultEvent(Event, stored_as="ToolResultEvent"):
     status: Status = "ok"
     uncertain: bool = False  # it failed, but may have had an effect
     files: list[File] = []
+    effect: Effect | None = None  # of its tool, for a call that was refused before it began
 
 
 class LateResultEvent(Event, stored_as="LateResultEvent"):
@@ -163,6 +165,7 @@ class VerdictEvent(Event, stored_as="VerdictEvent"):
 
     round: int
     verdict: Verdict
+    malformed: bool = False  # the validator's reply held no verdict, which counts as `fail`
 
 
 class ReplyEndEvent(Event, stored_as="ReplyEndEvent"):
@@ -182,6 +185,7 @@ class RequireUserConfirmEvent(Event, stored_as="RequireUserConfirmEvent"):
 
     tool_calls: list[ToolCall]
     definition: str = ""
+    effect: Effect = "write"
 
 
 class RequireExternalExecutionEvent(Event, stored_as="RequireExternalExecutionEvent"):

@@ -18,7 +18,7 @@ A person's denial is final: never fail the work for an action that was denied, a
 Begin your reply with exactly `verdict: pass` or `verdict: fail`, in lower case and with nothing before it. Then say
 why in a few lines and, if it fails, what must change."""
 IMPOSSIBLE = "If the goal cannot be met at all, begin with exactly `verdict: impossible` instead."
-_VERDICT = re.compile(r"verdict: (pass|impossible)\b")
+_VERDICT = re.compile(r"verdict: (pass|fail|impossible)\b")
 
 
 class Goalkeeper(Participant):
@@ -73,8 +73,9 @@ class Goalkeeper(Participant):
             yield from self._judge(reply, last, last.validator, driver)
 
     def _judge(self, reply: Reply, last: Round, validator: Reply, driver: Driver) -> Plan:
-        said = _VERDICT.match(validator.last_words) if validator.succeeded else None
-        passed = bool(said and said[1] == "pass")
+        found = _VERDICT.match(validator.last_words) if validator.succeeded else None
+        said = found[1] if found else None
+        passed = said == "pass"
         tools = self.check.current() if self.check else {}
         if reply.batch:
             yield from plan_calls(reply, {name: t for name, t in tools.items() if t.effect == "read"}, driver)
@@ -85,9 +86,10 @@ class Goalkeeper(Participant):
             verdict: e.Verdict = "fail"
             if passed and (not last.check or last.check.status == "ok"):
                 verdict = "pass"
-            elif said and not passed and self.stop_on_impossible:
+            elif said == "impossible" and self.stop_on_impossible:
                 verdict = "impossible"
-            yield e.VerdictEvent(reply_id=reply.id, round=len(reply.rounds), verdict=verdict)
+            malformed = validator.succeeded and said is None
+            yield e.VerdictEvent(reply_id=reply.id, round=len(reply.rounds), verdict=verdict, malformed=malformed)
 
 
 def _check_toolbox(check: AnyTool) -> Toolbox:

@@ -175,7 +175,7 @@ class _Session(Host):
 
     def record(self, event: e.Event) -> None:
         self.log.append(event)
-        if not isinstance(event, (e.MessageEvent, e.AbandonedEvent, *_INPUTS)):
+        if not isinstance(event, (e.MessageEvent, e.ExtraSpendEvent, *_INPUTS)):
             self.unread.append(event.model_copy(deep=True))  # the reader may edit it, but not the log
             self.news.set()
 

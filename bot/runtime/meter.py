@@ -28,7 +28,7 @@ class Meter:
         match event:
             case e.ModelReplyEvent() | e.RetryEvent() | e.SummaryEvent() if event.usage.model:
                 self._count_spend(run, self._state.replies[event.reply_id].name, event.usage)
-            case e.AbandonedEvent():
+            case e.ExtraSpendEvent():
                 self._count_spend(run, event.agent, event.usage)
             case e.ToolResultEvent():
                 observe.TOOL_CALLS.labels(event.status).inc()

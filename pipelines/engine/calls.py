@@ -70,18 +70,21 @@ def _review(call: Call, tool: Tool | None, driver: Driver) -> e.ToolCall | e.Eve
     state = driver.state
     host = driver.host
     if tool is None:
-        return failed(call, f"There is no tool named {call.asked_for}, or it is unavailable now.")
+        return _refused(call, tool, f"There is no tool named {call.asked_for}, or it is unavailable now.", "error")
+    is_new_write = call.stage == "new" and tool.effect != "read"
+    if is_new_write and state.has_missed_correction(call):
+        return _refused(call, tool, history.MISSED_CORRECTION, "withdrawn")
     try:
         arguments = tool.check(call.arguments)
         approval, reason = host.review(call, tool, arguments)
     except ToolError as error:
-        return failed(call, host.secrets.clean(str(error)))
+        return _refused(call, tool, host.secrets.clean(str(error)), "error")
     exact = e.ToolCall(id=call.id, name=tool.name, input=arguments)
     key = signature(tool.name, arguments)
-    if call.stage == "new" and key in state.refused:
-        return failed(call, history.refusal(state.refused[key], "That was decided earlier."), state.refused[key])
+    if call.stage == "new" and (earlier := state.refused.get(key)):
+        return _refused(call, tool, history.refusal(earlier, "That was decided earlier."), earlier)
     if approval == "deny":
-        return failed(call, history.refusal("denied", reason), "denied")
+        return _refused(call, tool, history.refusal("denied", reason), "denied")
 
     repeats_unsure_write = call.stage == "new" and key in state.unsure
     was_asked_about = bool(call.definition)
@@ -89,10 +92,20 @@ def _review(call: Call, tool: Tool | None, driver: Driver) -> e.ToolCall | e.Eve
         definition = host.definition(tool)
         is_same_call = call.definition == definition and key == call.signature
         if not (is_same_call and host.is_still_approved(call)):
-            return e.RequireUserConfirmEvent(reply_id=call.reply.id, tool_calls=[exact], definition=definition)
+            return e.RequireUserConfirmEvent(
+                reply_id=call.reply.id, tool_calls=[exact], definition=definition, effect=tool.effect
+            )
     if tool.external:
         return e.RequireExternalExecutionEvent(reply_id=call.reply.id, tool_calls=[exact])
     return exact
+
+
+def _refused(call: Call, tool: Tool | None, message: str, status: e.Status) -> e.ToolResultEvent:
+    """The result of a call that may not start. If it was to be run again, its first attempt may have had an effect."""
+    result = failed(call, message, status)
+    result.effect = tool.effect if tool else None
+    result.uncertain = call.is_started_write
+    return result
 
 
 async def _execute(call: Call, tool: Tool | None, driver: Driver) -> e.Event:
@@ -134,7 +147,7 @@ async def _execute(call: Call, tool: Tool | None, driver: Driver) -> e.Event:
         return result
     if tool.effect == "write":
         return _unknown(call, tool, driver, result.content, still_running=not work.done())
-    return failed(call, f"The call gave no result: {result.content}. It is safe to try again.")
+    return _failure(call, tool, f"The call gave no result: {result.content}. It is safe to try again.", certain=False)
 
 
 async def _wait_for(work: asyncio.Task[e.ToolResultEvent], call: Call, tool: Tool, driver: Driver) -> e.ToolResultEvent:
@@ -179,8 +192,8 @@ async def _run(call: Call, tool: Tool, driver: Driver) -> e.ToolResultEvent:
 def _failure(call: Call, tool: Tool, message: str, *, certain: bool) -> e.ToolResultEvent:
     """The result of a call that ran and failed. For a write, it tells the agent whether it may try again."""
     result = failed(call, message)
+    result.uncertain = not certain and tool.effect != "read"
     if tool.effect == "write":
-        result.uncertain = not certain
         result.content += "\n\n" + (history.CERTAINLY_FAILED if certain else history.UNCERTAINLY_FAILED)
     return result
 

@@ -22,6 +22,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from pipelines import events as e
+from pipelines.engine import history
 from pipelines.engine.host import Host
 from pipelines.engine.records import Call, Reply, Run, Stage
 from pipelines.engine.state import State
@@ -29,9 +30,6 @@ from pipelines.tools.base import Json
 
 MAX_TOOL_CALLS = 32  # running at once; the rest wait
 MANY_JOBS = 16  # with more jobs than this, those that end together share one planning pass
-CUT_SHORT = (
-    "The call was interrupted while it ran. Its outcome is unknown and must be checked before it is tried again."
-)
 
 
 @dataclass(slots=True)
@@ -221,6 +219,8 @@ class Driver:
             if not self._remove(job):
                 return
             self.append(event)
+            if isinstance(event, e.RequireUserConfirmEvent):
+                self.reviewed.clear()  # the calls that wait behind it may need asking about for the same reason
             self._needs_planning = True
             if len(self._running) > MANY_JOBS:
                 await asyncio.sleep(0)
@@ -255,7 +255,7 @@ def close(reply: Reply, ending: e.Ending, reason: str = "") -> Plan:
             yield from close(child, ending, reason)
     for call in list(reply.batch.values()):
         if call.stage != "done" and call.is_started_write:
-            yield e.ToolResultEvent(reply_id=reply.id, call_id=call.id, status="unknown", content=CUT_SHORT)
+            yield e.ToolResultEvent(reply_id=reply.id, call_id=call.id, status="unknown", content=history.CUT_SHORT)
         elif call.stage != "done":
             begun = call.starts or call.stage == "external"
             content = "The call was interrupted." if begun else "The call was interrupted before it began."

@@ -20,6 +20,18 @@ CERTAINLY_FAILED = "This call certainly failed and had no effect, so you may try
 UNCERTAINLY_FAILED = (
     "This call failed, but it may have had an effect first. Check before you repeat it: a repeat needs approval."
 )
+CUT_SHORT = (
+    "The call was interrupted while it ran. Its outcome is unknown and must be checked before it is tried again."
+)
+CORRECTIONS = "A person has written to the whole team during this work. Where that differs from your task, follow them."
+MISSED_CORRECTION = (
+    "This call did not run, because a person wrote before it began. Read their message, and call again if it still "
+    "applies."
+)
+NO_VERDICT = (
+    "Your last reply counted as a fail, because it did not begin with a verdict. Begin with exactly `verdict: pass` or "
+    "`verdict: fail`, in lower case, with no formatting and nothing before it."
+)
 NUDGE = "Your reply was empty. Answer now, in words."
 STOPPED = "The request above was stopped. Do not carry on with it unless you are asked again."
 WITHHELD = "(This is left out, because you declined to go on after it.)"
@@ -50,6 +62,11 @@ def told(messages: Sequence[Msg], earlier: int) -> list[Json]:
             blocks += [text("\n".join(words)), *media]
             words = []
     return [*blocks, text("\n".join(words))] if words else blocks
+
+
+def told_as_corrections(messages: Sequence[Msg]) -> list[Json]:
+    """Messages for a member, who otherwise hears only from its leader."""
+    return [text(CORRECTIONS), *told(messages, earlier=0)] if messages else []
 
 
 def result_block(call: Call) -> Json:
@@ -107,7 +124,9 @@ def brief_for_validator(goalkeeper: Reply) -> str:
         parts.append(quoted("result", call.result, status=call.status or ""))
     parts += [_remote(reply, block) for reply in worker.all_replies() for block in reply.remote]
     parts.append(quoted("reply", outcome(worker), author=worker.speaker.name))
-    return f"The work of round {len(goalkeeper.rounds)}, for you to judge:\n" + "\n".join(parts)
+    brief = f"The work of round {len(goalkeeper.rounds)}, for you to judge:\n" + "\n".join(parts)
+    gave_no_verdict = len(goalkeeper.rounds) > 1 and goalkeeper.rounds[-2].malformed
+    return f"{brief}\n{NO_VERDICT}" if gave_no_verdict else brief
 
 
 def late_note(name: str, status: Status, result: str) -> Msg:

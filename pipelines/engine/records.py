@@ -36,10 +36,11 @@ class Call:
     asked_for: str  # the name that the model used
     name: str
     arguments: Json
+    heard: int = 0  # how many of the conversation's messages its agent knew when it made the call
     stage: Stage = "new"
     proposed: Json | None = None  # the arguments when a person was first asked
     definition: str = ""  # of the tool, when a person was last asked
-    effect: Effect = "read"  # known from its first start
+    effect: Effect = "read"  # known once the call is asked about, refused or started
     starts: int = 0
     process: str = ""  # the one that last started it, if it is a write
     status: Status | None = None
@@ -68,6 +69,7 @@ class Round:
     validator: "Reply | None" = None
     check: Call | None = None
     verdict: Verdict | None = None
+    malformed: bool = False  # the validator's reply held no verdict
 
 
 @dataclass(eq=False, slots=True)
@@ -106,7 +108,7 @@ class Reply:
 
     @property
     def listens(self) -> bool:
-        """Whether people's messages reach it: the outermost leader, and the validators above that."""
+        """Whether all of people's messages reach it: the outermost leader, and the validators above that."""
         return self.parent is None or (self.role != "member" and self.parent.listens)
 
     @property
@@ -146,6 +148,7 @@ class Run:
     is_first: bool  # of the conversation's runs
     ended: float = 0
     calls: list[Call] = field(default_factory=list)
+    corrections: list[int] = field(default_factory=list)  # the positions of the messages for all its agents
     steps: int = 0
     cost: float = 0
     steps_when_continued: int = 0  # limits count from the last `ContinueEvent`

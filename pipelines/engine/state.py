@@ -6,7 +6,7 @@ from itertools import groupby
 from pipelines import events as e
 from pipelines.engine import history
 from pipelines.engine.records import Call, Memory, Reply, Round, Run, signature
-from pipelines.tools.base import Json
+from pipelines.tools.base import Effect, Json
 
 
 class State:
@@ -37,12 +37,21 @@ class State:
         call = reply.batch.get(call_id) if reply else None
         return call if call and call.stage != "done" else None
 
+    def known_call(self, reply_id: str, call_id: str) -> Call:
+        """The call that a logged event names. It must be one of the reply's latest."""
+        return self.replies[reply_id].batch[call_id]
+
     def news(self, reply: Reply) -> tuple[list[Json], int]:
         """The content of the agent's next user message, and how many messages it will then have heard."""
         memory = reply.memory
-        if not reply.listens or history.unresolved(memory.history):
+        if history.unresolved(memory.history):
             return [*memory.pending], memory.heard
         return self._user_content(reply, len(self.messages)), len(self.messages)
+
+    def has_missed_correction(self, call: Call) -> bool:
+        """Whether the call was made without knowledge of a message that is meant for every agent."""
+        assert self.run
+        return bool(self.run.corrections) and self.run.corrections[-1] >= call.heard
 
     def forget_refusals(self) -> None:
         """A person has written again, so a call that was denied may be asked about again."""
@@ -61,7 +70,7 @@ class State:
                 # A stop that waits for writes can be replaced by one that does not.
                 if not self.live.stop or self.live.stop.after_writes:
                     self.live.stop = event
-            case e.AbandonedEvent() if self.run and self.run.root.id == event.run_id:
+            case e.ExtraSpendEvent() if self.run and self.run.root.id == event.run_id:
                 self.run.cost += event.usage.cost
             case _ if self.run and event.reply_id in self.replies:
                 self._apply_to_reply(self.run, self.replies[event.reply_id], event)
@@ -73,6 +82,9 @@ class State:
 
     def on_reply_ended(self, reply: Reply) -> None:
         """A participant has ended its turn."""
+
+    def on_call_added(self, call: Call) -> None:
+        """A model has made a call. Nothing has checked it yet."""
 
     def on_call_done(self, call: Call, *, was_running: bool) -> None:
         """A call has got its result, from its tool, a person or a stop."""
@@ -92,13 +104,18 @@ class State:
                 self.next_request = len(self.messages)
             if self.live:
                 self.live.requests.append(msg)
+        if self.live and msg.for_everyone:
+            self.live.corrections.append(len(self.messages))
         self.messages.append(msg)
 
     def _user_content(self, reply: Reply, heard: int) -> list[Json]:
         assert self.run
         memory = reply.memory
-        unheard = self.messages[memory.heard : heard]
-        return memory.pending + history.told(unheard, self.run.first - memory.heard)
+        if reply.listens:
+            unheard = self.messages[memory.heard : heard]
+            return memory.pending + history.told(unheard, self.run.first - memory.heard)
+        corrections = [self.messages[at] for at in self.run.corrections if memory.heard <= at < heard]
+        return memory.pending + history.told_as_corrections(corrections)
 
     def _first_request_from(self, start: int) -> int | None:
         positions = range(start, len(self.messages))
@@ -151,6 +168,7 @@ class State:
                 reply.rounds[-1].check = _add_call(run, reply, check.id, check.name, check.input)
             case e.VerdictEvent():
                 reply.rounds[-1].verdict = event.verdict
+                reply.rounds[-1].malformed = event.malformed
             case e.RetryEvent():
                 run.cost += event.usage.cost
             case e.SummaryEvent():
@@ -194,7 +212,9 @@ class State:
 
         for block in event.content:
             if block["type"] == "tool_use":
-                _add_call(run, reply, block["id"], block["name"], block["input"])
+                call = _add_call(run, reply, block["id"], block["name"], block["input"])
+                call.heard = event.heard
+                self.on_call_added(call)
             elif block["type"] == "server_tool_use" or "tool_use_id" in block:
                 reply.remote.append(block)
         if reply.batch:
@@ -269,12 +289,14 @@ class State:
             case e.ToolResultEvent():
                 call = reply.batch[event.call_id]
                 call.uncertain = event.uncertain
+                _note_effect(call, event.effect)
                 self._finish_call(call, event.status, event.content)
             case e.RequireUserConfirmEvent():
                 for asked in event.tool_calls:
                     call = _update_call(reply, asked)
                     call.stage = "asking"
                     call.definition = event.definition
+                    _note_effect(call, event.effect)
                     if call.proposed is None:
                         call.proposed = call.arguments
             case e.UserConfirmResultEvent():
@@ -331,7 +353,7 @@ class State:
         if call.is_started_write:
             if status == "ok":
                 self.unsure.pop(call.signature, None)
-            elif status != "error" or call.uncertain:
+            elif status != "error" or (call.uncertain and call.effect == "write"):
                 self.unsure[call.signature] = call.id
         reply = call.reply
         # Calls mostly end in order, so looking from the last one back finds an open call at once.
@@ -356,6 +378,12 @@ def _update_call(reply: Reply, checked: e.ToolCall) -> Call:
     call.name = checked.name
     call.arguments = deepcopy(checked.input)  # a copy, because whoever is handed the event may edit it in place
     return call
+
+
+def _note_effect(call: Call, effect: Effect | None) -> None:
+    """Once a call has started, its effect is the one that it started with."""
+    if effect and not call.starts:
+        call.effect = effect
 
 
 def _replace_history(reply: Reply, event: e.SummaryEvent) -> None:

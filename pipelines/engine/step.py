@@ -118,7 +118,7 @@ class _Step:
 
     def _log_abandoned(self, usage: e.Usage) -> None:
         """Log the cost of a dropped model call. By then the reply, and even its run, may have ended."""
-        self._driver.append(e.AbandonedEvent(agent=self._reply.name, run_id=self._run.root.id, usage=usage))
+        self._driver.append(e.ExtraSpendEvent(agent=self._reply.name, run_id=self._run.root.id, usage=usage))
         self._driver.host.changed()
 
 

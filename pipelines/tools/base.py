@@ -4,10 +4,10 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict
 
@@ -131,6 +131,9 @@ class Tool:
         """Checked arguments as rules compare them. JSON has to hold a `Decimal` as text, and here it is a number."""
         return arguments
 
+    def has_default(self, name: str) -> bool:
+        return name in self._defaults
+
     def is_left_out_by_null(self, name: str) -> bool:
         """Whether null for this argument means the same as leaving it out."""
         if name in self._defaults:
@@ -173,6 +176,14 @@ class Tool:
             name = f"{name[:47]}_{digest(self.name)}"
         schema = {k: v for k, v in self.schema.items() if k not in ("oneOf", "anyOf", "allOf")}
         return {"name": name, "description": self.description, "input_schema": schema | {"type": "object"}}
+
+    def with_host_arguments(self, schemas: Json) -> Self:
+        """A copy that offers Claude these arguments too. The host must take them off before a call is checked."""
+        offered = self.spec["input_schema"]
+        properties = (offered.get("properties") or {}) | schemas
+        twin = copy(self)
+        twin.spec = self.spec | {"input_schema": offered | {"properties": properties}}
+        return twin
 
     def _validated(self, arguments: Json) -> Json:
         """The arguments that are not defaults, once they have passed the schema."""

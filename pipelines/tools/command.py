@@ -25,6 +25,7 @@ class CommandTool(Tool):
     env: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     cwd: Path | None = None
+    ok_codes: Sequence[int] = (0,)  # the exit codes that are not failures
 
     def __post_init__(self) -> None:
         if isinstance(self.command, str) or not self.command:
@@ -83,8 +84,10 @@ class CommandTool(Tool):
         code, text = await self._execute(words, clean_environment() | env)
         if code < 0:
             raise OutcomeUnknownError(f"The command was killed by signal {-code}.\n{text}".rstrip())
-        if code:
+        if code not in self.ok_codes:
             raise reported_failure(self.effect, f"The command failed with exit code {code}.\n{text}".rstrip())
+        if code:  # with some programs, such as `test` and `grep -q`, the code is the whole answer
+            return Output(f"{text.rstrip()}\n(exit code {code})".lstrip("\n"))
         return Output(text if text.strip() else "The command succeeded, with no output.")
 
     async def _execute(self, words: list[str], env: dict[str, str]) -> tuple[int, str]:
