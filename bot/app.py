@@ -36,6 +36,7 @@ from bot.slack.client import Slack
 from bot.slack.names import resolve_names
 from bot.slack.tokens import check_tokens
 from bot.storage.cache import StateCache
+from bot.storage.caps import CapLedger
 from bot.storage.catalog import Catalog
 from bot.storage.database import OUTAGE, Database, connect
 from bot.storage.embedded import redis_url
@@ -139,6 +140,7 @@ async def _running(
         notes=notes,
         quota=quota,
         ledger=ledger,
+        cap_ledger=CapLedger(database),
         queue=queue,
         replica=replica,
         tasks=tasks,

@@ -15,11 +15,10 @@ from bot.errors import SetupError
 from bot.reports.audit import Filter, Trail, audit_threads
 from bot.storage.database import Database
 from bot.thread.inputs import ThreadId
-from bot.thread.runs import requester
 
 _DECIDERS = ("approved_by", "edited_by", "denied_by", "answered_by")
 _TABLE = ("time", "thread", "run", "asked_by", "agent", "tool", *_DECIDERS, "starts", "status", "arguments")
-_EXPORT = (*_TABLE, "proposed", "call")
+_EXPORT = (*_TABLE, "proposed", "call", "preview", "note_for_approver")
 
 
 async def audit(database: Database, zone: ZoneInfo, wanted: Filter, format: Format) -> int:
@@ -45,8 +44,8 @@ def audit_row(trail: Trail, thread: ThreadId, zone: ZoneInfo) -> Row:
         "time": moment(trail.at, zone),
         "thread": str(thread),
         "run": trail.run.root.id,
-        "asked_by": requester(trail.run),
-        "agent": call.reply.name,
+        "asked_by": trail.asked_by,
+        "agent": trail.agent,
         "tool": call.name,
         "approved_by": trail.approved_by,
         "edited_by": trail.edited_by,
@@ -57,6 +56,8 @@ def audit_row(trail: Trail, thread: ThreadId, zone: ZoneInfo) -> Row:
         "arguments": call.arguments,
         "proposed": call.proposed if call.edited else None,
         "call": call.id,
+        "preview": trail.preview,
+        "note_for_approver": trail.agent_note,
     }
 
 

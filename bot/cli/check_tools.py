@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from bot.cli.findings import Finding
+from bot.config.card_checks import card_faults
 from bot.config.rule_checks import mcp_rule_faults
 from bot.config.schema import Config, McpTable, ToolTable, suggest
 from bot.errors import SetupError
@@ -38,6 +39,8 @@ class ToolCheck:
         server_checks = [self._check_server(name, table) for name, table in self._config.mcp.items()]
         for server_findings in await asyncio.gather(*server_checks):
             findings += server_findings
+        for key, fault in card_faults(self._config, self.tools):
+            findings.append(Finding("FAULT", key, fault[0].upper() + fault[1:]))
         findings += _check_unused(self._config)
         if self._all_built:  # Some faults show only when agents and tools are put together.
             try:
@@ -145,16 +148,13 @@ def _check_variables_in_command(key: str, command: list[str], env: Mapping[str, 
 
 def _check_unused(config: Config) -> Iterator[Finding]:
     """An unused policy is a fault, because whoever wrote it believes that it guards a tool."""
-    used_policies = set()
-    for tool in config.tool_tables():
-        used_policies.add(tool.approval)
-        used_policies.update(rule.approval for rule in tool.rules)
+    used_policies = {name for tool in config.tool_tables() for name in tool.approvals_named()}
     for name in config.approvals:
         if name not in used_policies:
             text = f'No tool uses it: add approval = "{name}" to one, or remove it.'
             yield Finding("FAULT", f"approvals.{name}", text)
 
-    used_tools = {tool for _, tool in config.tool_uses()}
+    used_tools = {tool for _, tool in config.tool_uses()} | {tool.preview for tool in config.tool_tables()}
     for name in config.tools:
         if name not in used_tools:
             yield Finding("note", f"tools.{name}", "No agent has it in its tools.")

@@ -9,8 +9,9 @@ from pathlib import Path
 from bot.cli.check_tools import ToolCheck
 from bot.cli.output import as_json, line
 from bot.config.load import load_config
-from bot.config.schema import EVERYONE, SECONDS, Config, McpTable, ScheduleTable, ToolSettings, TriggerTable, is_glob
+from bot.config.schema import EVERYONE, Config, McpTable, ScheduleTable, ToolSettings, TriggerTable, in_units, is_glob
 from bot.config.settings import load_environment
+from bot.thread.caps import describe_cap
 from pipelines.tools.base import SERVER_TOOLS, Tool
 
 _APPROVAL_TEXT = {"auto": "runs without approval", "deny": "is refused", "ask": "needs the requester's approval"}
@@ -144,14 +145,18 @@ def _describe_settings(config: Config, label: str, settings: ToolSettings, defau
     """Who may use a tool, and with whose approval. `default` describes the approval if the config names none."""
     only = "" if settings.askers is None else f", only for {_people(settings.askers)}"
     approval = _describe_approval(config, settings.approval) if settings.approval else default
-    if not settings.rules:
-        yield f"{label}{only}: {approval}"
-        return
-    yield f"{label}{only}:"
+    yield f"{label}{only}:" if settings.rules else f"{label}{only}: {approval}"
     for rule in settings.rules:
         limit = f", up to {rule.max_per_run} a run" if rule.max_per_run else ""
         yield f"  if {as_json(rule.when)}{limit}: {_describe_approval(config, rule.approval)}"
-    yield f"  otherwise: {approval}"
+    if settings.rules:
+        yield f"  otherwise: {approval}"
+    for cap in settings.caps:
+        also = "" if cap.over == "deny" else "also "
+        yield f"  past a cap of {describe_cap(cap)}, it {also}{_describe_approval(config, cap.over)}"
+    if settings.preview:
+        again = ", which runs again before the call" if settings.recheck else ""
+        yield f"  its card shows the preview {settings.preview}{again}"
 
 
 def _describe_approval(config: Config, name: str) -> str:
@@ -162,15 +167,7 @@ def _describe_approval(config: Config, name: str) -> str:
     if policy.approvers:
         own = "an approver may approve their own request" if policy.allow_requester else "never someone who asked"
         who = f"{policy.quorum} of {_people(policy.approvers)} ({own})"
-    return f"needs {who}, within {_duration(policy.expires)} (policy {name})"
-
-
-def _duration(seconds: float) -> str:
-    """The time as whole days, hours or minutes if it can be, and otherwise as seconds."""
-    for unit in "dhm":
-        if seconds % SECONDS[unit] == 0:
-            return f"{seconds / SECONDS[unit]:g}{unit}"
-    return f"{seconds:g}s"
+    return f"needs {who}, within {in_units(policy.expires)} (policy {name})"
 
 
 def _people(names: Iterable[str]) -> str:

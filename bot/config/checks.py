@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 BUILTIN_TOOLS = frozenset({"ask_user", "send_file", "read_channel", "schedule", "remember"})
-_BUILTIN_SETTINGS = {"approval", "rules", "askers", "timeout"}
+_BUILTIN_SETTINGS = ("approval", "rules", "askers", "timeout", "title", "preview", "recheck", "caps")
 _PLAIN_APPROVALS = ("ask", "auto", "deny")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
@@ -120,8 +120,8 @@ def _check_tools(config: Config) -> Faults:
         if name in SERVER_TOOLS:
             yield f"{name} runs at Anthropic, so it cannot be held for approval or configured: remove [tools.{name}]."
         elif name in BUILTIN_TOOLS:
-            for key in sorted(tool.model_fields_set - _BUILTIN_SETTINGS):
-                yield f"tools.{name} is built in and takes only approval, rules, askers and timeout: remove {key}."
+            for key in sorted(tool.model_fields_set.difference(_BUILTIN_SETTINGS)):
+                yield f"tools.{name} is built in and takes only {', '.join(_BUILTIN_SETTINGS)}: remove {key}."
         else:
             yield from _check_own_tool(name, tool)
         yield from _check_settings(f"tools.{name}", tool, config)
@@ -140,6 +140,8 @@ def _check_own_tool(name: str, tool: ToolTable) -> Faults:
         yield f"{key}.args has no effect, since a function's signature gives its arguments: remove it."
     if tool.env and not tool.command:
         yield f"{key}.env has no effect without a command: remove it."
+    if "ok_codes" in tool.model_fields_set and not tool.command:
+        yield f"{key}.ok_codes has no effect without a command: remove it."
     for argument, schema in tool.args.items():
         yield from _check_json_schema(f"{key}.args.{argument}", schema)
 
@@ -166,6 +168,24 @@ def _check_settings(key: str, tool: ToolSettings, config: Config) -> Faults:
         yield from _check_exists(f"{key}.rules[{index}].approval", rule.approval, approvals, "approval policy")
         for argument, schema in rule.when.items():
             yield from _check_json_schema(f"{key}.rules[{index}].when.{argument}", schema)
+    for index, cap in enumerate(tool.caps):
+        if cap.over == "auto":
+            yield f'{key}.caps[{index}].over is "auto", so it would cap nothing: write "deny", "ask" or a policy.'
+        yield from _check_exists(f"{key}.caps[{index}].over", cap.over, approvals, "approval policy")
+    if tool.preview is not None:
+        yield from _check_preview_name(f"{key}.preview", tool.preview, config)
+
+
+def _check_preview_name(key: str, name: str, config: Config) -> Faults:
+    server, _, tool = name.partition(".")
+    if is_glob(name):
+        yield f'{key} is "{name}", which is a pattern: name one read tool.'
+    elif tool:
+        yield from _check_exists(key, server, config.mcp, "MCP server")
+    elif name in BUILTIN_TOOLS or name in SERVER_TOOLS:
+        yield f'{key} is "{name}", which cannot be a preview: name a read tool of your own or of an MCP server.'
+    else:
+        yield from _check_exists(key, name, config.tools, "tool")
 
 
 @cache

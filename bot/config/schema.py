@@ -7,10 +7,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import ErrorDetails
 
+from bot.config.titles import parse_title
+
 EVERYONE = "everyone"
+NOTE_ARGUMENT = "note_for_approver"
+MAX_CAP = 100_000_000_000  # with four decimal places, Redis's Lua still adds such amounts exactly
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -50,9 +54,23 @@ def _duration(value: object) -> float:
     return sum(float(number) * SECONDS[unit] for number, unit in re.findall(r"([\d.]+)(\w)", value))
 
 
+def in_units(seconds: float) -> str:
+    """A duration as the config would write it. One day is "24h", since "1d" could be read as a calendar day."""
+    for unit in "dhm" if seconds > SECONDS["d"] else "hm":
+        if not seconds % SECONDS[unit]:
+            return f"{seconds / SECONDS[unit]:g}{unit}"
+    return f"{seconds:g}s"
+
+
+def _checked_title(title: str) -> str:
+    parse_title(title)
+    return title
+
+
 Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0)]
 Dollars = Annotated[float, Field(gt=0)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+ExitCode = Annotated[int, Field(ge=0, le=255, strict=True)]
 Count = Annotated[int, Field(ge=1, strict=True)]
 NonEmptyList = Annotated[list[str], Field(min_length=1)]
 
@@ -129,6 +147,16 @@ class Rule(Table):
     max_per_run: Count | None = None
 
 
+class Cap(Table):
+    """One of a tool's `caps`: the most that its calls may come to in a rolling period, across all threads."""
+
+    sum: str | None = None  # the argument to add up; without it, calls are counted
+    by: list[str] = []  # each value of these arguments has a cap of its own
+    max: Annotated[float, Field(ge=0, le=MAX_CAP, strict=True)]
+    per: Seconds
+    over: str = "deny"  # what a call that would pass it needs as well: "deny", "ask" or a policy's name
+
+
 class ToolSettings(Table):
     """The settings that apply to any tool, whether the config defines it, it is built in or an MCP server has it."""
 
@@ -138,6 +166,15 @@ class ToolSettings(Table):
     rules: list[Rule] = []
     askers: list[str] | None = None
     timeout: Seconds = 600
+    title: Annotated[str, Field(max_length=200), AfterValidator(_checked_title)] = ""
+    preview: str | None = None  # the name of a read tool
+    recheck: bool = True
+    caps: Annotated[list[Cap], Field(max_length=10)] = []
+
+    def approvals_named(self) -> list[str]:
+        """Every approval that a call may come to need, but for the tool's default."""
+        named = [self.approval, *(rule.approval for rule in self.rules), *(cap.over for cap in self.caps)]
+        return [name for name in named if name]
 
 
 class HttpTable(Table):
@@ -156,6 +193,7 @@ class ToolTable(ToolSettings):
     http: HttpTable | None = None
     env: dict[str, str] = {}
     args: dict[str, dict[str, Any]] = {}
+    ok_codes: Annotated[list[ExitCode], Field(min_length=1)] = [0]
 
 
 class McpTable(Table):
@@ -283,6 +321,11 @@ class Config(Table):
         if keeper := self.goalkeepers.get(name):
             return [keeper.worker, keeper.validator]
         return []
+
+    def leader(self, entry: str) -> str:
+        """The agent whose words answer the people who ask this participant."""
+        parts = self.parts(entry)
+        return self.leader(parts[0]) if parts else entry
 
     def within(self, entry: str) -> list[str]:
         """The participant and all beneath it, each once."""

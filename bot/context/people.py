@@ -56,10 +56,12 @@ class People:
         fetched = self._users.get(user)
         return fetched.person if fetched else None
 
-    async def refresh(self, users: Iterable[str]) -> None:
-        """Ask Slack about these people again, however long that takes."""
+    async def refresh(self, users: Iterable[str], age: float = 0) -> None:
+        """Ask Slack again about those who were fetched `age` seconds ago or more, however long that takes."""
         for user in users:
-            await asyncio.shield(self._start_fetching(user))
+            fetched = self._users.get(user)
+            if not fetched or time.monotonic() - fetched.at >= age:
+                await asyncio.shield(self._start_fetching(user))
 
     async def name(self, user: str) -> str:
         """A name to quote someone by. Their id will do if Slack does not say at once."""

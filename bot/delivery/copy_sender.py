@@ -6,7 +6,8 @@ from bot.delivery.sender import Sender
 from bot.slack.blocks import mention
 from bot.slack.errors import RefusedError
 from bot.thread import events as t
-from bot.thread.entries import Copy, Entry, Redirect, Upload
+from bot.thread.cards import Copy
+from bot.thread.entries import Entry, Redirect, Upload
 
 
 class CopySender(Sender):
@@ -21,7 +22,7 @@ class CopySender(Sender):
     async def _send_next(self) -> None:
         entry = self._waiting()[0]
         assert isinstance(entry, Copy | Redirect)
-        if isinstance(entry, Copy) and entry.final:  # its card was settled before its turn came
+        if isinstance(entry, Copy) and not entry.original.is_open and not entry.posted:  # settled before its turn
             self._context.log(t.Dropped(keys=[entry.key]))
             return
         try:

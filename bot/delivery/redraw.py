@@ -1,4 +1,4 @@
-"""Updates a post when what it shows has changed: a card's votes, a draft that passed, or the task list."""
+"""Updates a post when what it shows has changed: a card's votes or result, a draft that passed, or the task list."""
 
 import time
 
@@ -33,13 +33,17 @@ class Redrawer(RetryingJob):
         return [sent for sent in posts if _is_progress(sent) == self._for_progress and sent.is_stale]
 
     def _wanted_at(self, sent: Sent) -> float:
-        if not self._for_progress or sent.final:
-            return 0
+        if not self._shows_more_progress(sent):
+            return sent.redraw_from
         return max(sent.at + PROGRESS_EVERY, self._spare_quota_at if self._is_optional(sent) else 0)
+
+    def _shows_more_progress(self, sent: Sent) -> bool:
+        """Whether the update would only show how far some work has got, as for the task list or a running batch."""
+        return (self._for_progress or sent.has_only_progressed) and not sent.final
 
     def _is_optional(self, sent: Sent) -> bool:
         """Progress can be skipped while more will follow. The last state that people see is never skipped."""
-        return self._for_progress and not sent.final and not self._context.driver.idle
+        return self._shows_more_progress(sent) and not self._context.driver.idle
 
     async def _attempt(self) -> None:
         context = self._context
@@ -59,7 +63,7 @@ class Redrawer(RetryingJob):
 
     def _draw(self, sent: Sent) -> list[Piece]:
         pieces = []
-        for entry, position in sent.pieces:
+        for entry, position, _ in sent.pieces:
             drawn = self._context.pieces(entry)
             pieces.append(drawn[min(position, len(drawn) - 1)])
         return pieces
@@ -83,5 +87,4 @@ class Redrawer(RetryingJob):
 
 
 def _is_progress(sent: Sent) -> bool:
-    first_entry, _ = sent.pieces[0]
-    return first_entry.lane == "progress"
+    return sent.pieces[0].entry.lane == "progress"

@@ -13,7 +13,8 @@ from bot.slack.blocks import Piece
 from bot.slack.client import TIMEOUT
 from bot.slack.errors import RefusedError, SlackError, ThrottledError, UnclearError
 from bot.thread import events as t
-from bot.thread.entries import Card, Copy, Entry
+from bot.thread.cards import CardPost, Copy
+from bot.thread.entries import Entry, ShownPiece
 from bot.thread.inputs import StrayPost
 from bot.thread.labels import Label, labels_on, metadata
 from pipelines.backoff import backoff
@@ -22,7 +23,6 @@ from pipelines.tools.base import File, Json
 CLOCK_SKEW = 60  # seconds by which Slack's clock may be behind ours
 MAX_MERGED = 12  # entries in one message
 MAX_FAILURES = 8  # about 45 s of trying, for a refusal that may pass
-_FOOT_GROWTH = 600  # characters that an open entry's foot may gain when it is drawn again
 _BAD_FILE = ("file_", "missing_scope", "storage_", "blocked_", "malware_")
 
 
@@ -80,7 +80,7 @@ class Sender(ABC):
 
     def _on_refusal(self, error: RefusedError, entries: list[Entry]) -> None:
         """Try again later, try a plainer form, or give up."""
-        has_buttons = any(isinstance(entry, Card | Copy) and not entry.final for entry in entries)
+        has_buttons = any(map(_has_buttons, entries))
         # A card is of no use without its buttons, so its plain form is tried for as long as any refusal that may pass.
         may_pass = not error.is_about_content or (has_buttons and self._form is Form.PLAIN)
         if error.is_about_access:
@@ -193,12 +193,13 @@ class Sender(ABC):
             drawn = self._context.pieces(entry)
             for position in range(min(entry.posted, len(drawn) - 1), len(drawn)):
                 piece = drawn[position]
-                size += piece.size + (0 if entry.final else _FOOT_GROWTH)
+                size += piece.size + entry.growth
                 weight += piece.weight + 1
                 if pieces and (size > blocks.MESSAGE_SIZE or weight > blocks.MESSAGE_BLOCKS):
                     return pieces, labels
                 pieces.append(piece)
-                labels.append(Label(entry.key, position, len(drawn), entry.look))
+                shown = ShownPiece(entry, position, is_last=position == len(drawn) - 1)
+                labels.append(Label(entry.key, position, len(drawn), shown.look))
         return pieces, labels
 
     async def _look_for(self, started: t.PostStarted) -> None:
@@ -230,6 +231,11 @@ class Sender(ABC):
         if labels and labels[0].key in self._outbox.entries:
             return list(map(str, labels))
         return []
+
+
+def _has_buttons(entry: Entry) -> bool:
+    post = entry.original if isinstance(entry, Copy) else entry
+    return isinstance(post, CardPost) and post.is_open
 
 
 def _pause_after(failures: int) -> float:

@@ -13,7 +13,7 @@ from bot.slack import rates
 from bot.slack.errors import RefusedError, SlackError, ThrottledError
 from bot.slack.lengths import clip
 from bot.slack.markdown import defuse
-from bot.thread.runs import requester, requests
+from bot.thread.runs import own_words, requester, requests
 from pipelines.engine.records import Run
 from pipelines.tools.base import Json
 
@@ -89,7 +89,6 @@ class StatusUpdater(RetryingJob):
         if not run.is_first or run is self._greeted_run:
             return {}
         opening = state.messages[run.first - 1] if state.heard.alerts else requests(run)[0]
-        text = opening.content if isinstance(opening.content, str) else opening.content[0]["text"]
-        title = defuse(clip(text.partition("\n")[0][:600], 100))
+        title = defuse(clip(own_words(opening).partition("\n")[0][:600], 100))
         user = requester(run)
         return {"title": title or None, "initiator_user_id": user if is_user(user) else None}

@@ -9,7 +9,8 @@ from bot.delivery.stream import Stream
 from bot.slack import rates
 from bot.slack.errors import RefusedError
 from bot.thread import events as t
-from bot.thread.entries import Answer, Card, Entry, Failure, Judgement, LateResultNotice, Upload
+from bot.thread.cards import Card
+from bot.thread.entries import Answer, Entry, Failure, Judgement, LateResultNotice, Upload
 from pipelines.events import UserInterruptEvent
 
 SUMMARY_DELAY = 5  # seconds that a summary waits for spare quota, or for an urgent post to go along with
@@ -50,6 +51,8 @@ class ThreadSender(Sender):
         waiting = self._waiting()
         if not waiting:
             await self._stream.push()
+        elif unseen := [entry.key for entry in waiting if _was_never_offered(entry)]:
+            self._context.log(t.Dropped(keys=unseen))
         elif await self._stream.finish(waiting):
             return
         elif isinstance(waiting[0], Upload):
@@ -95,7 +98,12 @@ class ThreadSender(Sender):
 
 def _can_be_drawn(entry: Entry) -> bool:
     """An open card cannot be drawn until policy has said who may decide it."""
-    return not isinstance(entry, Card) or entry.terms is not None or entry.final
+    return not isinstance(entry, Card) or entry.terms is not None or not entry.is_open
+
+
+def _was_never_offered(entry: Entry) -> bool:
+    """Whether it is a card that closed while it was still being prepared, as after a stop during its preview."""
+    return isinstance(entry, Card) and entry.terms is None
 
 
 def _is_report(entry: Entry) -> bool:

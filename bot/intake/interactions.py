@@ -13,7 +13,7 @@ from bot.slack.errors import SlackError
 from bot.storage.cache import StateCache, fold_log
 from bot.storage.database import OUTAGE
 from bot.storage.threads import ThreadStore
-from bot.thread.entries import Card
+from bot.thread.cards import Card, CardPost
 from bot.thread.inputs import ThreadId
 from bot.views import modals
 from bot.views.controls import Action, parse_action, parse_submission
@@ -51,8 +51,8 @@ class InteractionListener:
     async def on_submission(self, ack: Any, body: Json) -> None:
         if submission := parse_submission(body):
             thread, click, texts = submission
-            card = await self._find_open_card(thread, click.card) if click.verb == "edit" else None
-            if card and card.call:
+            card = await self._find_open_post(thread, click.card) if click.verb == "edit" else None
+            if isinstance(card, Card) and card.call:
                 click.arguments, errors = edited_arguments(card, texts, self.tool(card.call.name))
                 if errors:
                     await ack(response_action="errors", errors=errors)
@@ -71,17 +71,18 @@ class InteractionListener:
 
     async def _open_dialog(self, action: Action, trigger_id: str) -> None:
         """Anyone who can see the card may open it. Policy decides when it is submitted."""
-        card = await self._find_open_card(action.thread, action.card)
-        if not card:
+        post = await self._find_open_post(action.thread, action.card)
+        view = modals.modal_for(post, action.verb, action.dialog_metadata) if post else None
+        if not view:
             self.submitter.tell(action.user, action.place, SETTLED)
             return
-        draw = modals.edit_modal if action.verb == "edit" else modals.reason_modal
         try:
-            await self.slack.call("views.open", 2, trigger_id=trigger_id, view=draw(card, action.dialog_metadata))
+            await self.slack.call("views.open", 2, trigger_id=trigger_id, view=view)
         except SlackError:
             self.submitter.tell(action.user, action.place, "Slack did not open the dialog. Please try again.")
 
-    async def _find_open_card(self, thread: ThreadId, key: str) -> Card | None:
+    async def _find_open_post(self, thread: ThreadId, key: str) -> CardPost | None:
         folded = await fold_log(self.store, thread, self.cache.take(thread))
         self.cache.keep(thread, folded)
-        return folded.state.cards.open.get(key)
+        post = folded.state.cards.post(key)
+        return post if post and post.is_open else None

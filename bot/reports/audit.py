@@ -10,7 +10,7 @@ from bot.storage.catalog import Catalog
 from bot.storage.database import Database
 from bot.storage.threads import ThreadStore
 from bot.thread import events as t
-from bot.thread.entries import Card
+from bot.thread.cards import Card
 from bot.thread.inputs import ThreadId
 from bot.thread.runs import requester
 from bot.thread.state import ThreadState
@@ -30,8 +30,29 @@ class Trail:
     call: Call
     run: Run
     at: float  # when it last started, or else when it was made
-    cards: list[Card] = field(default_factory=list)  # the settled ones
+    cards: list[Card] = field(default_factory=list)
     late_result: e.LateResultEvent | None = None
+    aside: t.AsideCalled | None = None  # if the call was an aside's
+
+    @property
+    def asked_by(self) -> str:
+        return self.aside.user if self.aside else requester(self.run)
+
+    @property
+    def agent(self) -> str:
+        return f"{self.aside.agent} (aside)" if self.aside else self.call.reply.name
+
+    @property
+    def preview(self) -> str | None:
+        """What the call's last card showed."""
+        previews = [card.preview for card in self.cards if card.preview]
+        if not previews:
+            return None
+        return previews[-1].text if previews[-1].digest else f"The preview failed: {previews[-1].text}"
+
+    @property
+    def agent_note(self) -> str | None:
+        return next((card.agent_note for card in self.cards if card.agent_note), None)
 
     @property
     def status(self) -> str:
@@ -64,7 +85,7 @@ class Trail:
 
     def involves(self, user: str) -> bool:
         """Whether the user asked for the run, or decided or voted on one of the call's cards."""
-        return user == requester(self.run) or any(user in card.by or user in card.votes for card in self.cards)
+        return user == self.asked_by or any(user in card.by or user in card.votes for card in self.cards)
 
 
 @dataclass(frozen=True)
@@ -128,6 +149,8 @@ def trails(events: Iterable[e.Event]) -> list[Trail]:
             continue
         if isinstance(event, e.ModelReplyEvent):
             _add_server_calls(found, event, state, run)
+        if isinstance(event, t.AsideCalled):
+            found["aside", event.tool_call.id] = _aside_trail(event, run)
         for call in run.calls[calls_before:]:
             found[call.reply.id, call.id] = Trail(call, run, event.at)
         _update_trail(found, event, state)
@@ -138,14 +161,22 @@ def _update_trail(found: _Trails, event: e.Event, state: ThreadState) -> None:
     match event:
         case e.ToolStartEvent():
             found[event.reply_id, event.tool_call.id].at = event.at
-        case t.CardSettled():
+        case t.TermsSet() | t.CardSettled():
             card = state.cards.of_run[event.card]
-            if card.call:
-                found[card.call.reply.id, card.call.id].cards.append(card)
+            trail = found[card.call.reply.id, card.call.id] if card.call else None
+            if trail and card not in trail.cards:
+                trail.cards.append(card)
         case e.LateResultEvent():
             trail = found[event.reply_id, event.call_id]
             if trail.call.starts == event.attempt:
                 trail.late_result = event
+
+
+def _aside_trail(event: t.AsideCalled, run: Run) -> Trail:
+    """An aside has a state of its own, so the thread's fold has no calls for it."""
+    made = event.tool_call
+    call = Call(made.id, run.root, made.name, made.name, made.input, stage="done", starts=1, status=event.status)
+    return Trail(call, run, event.at, aside=event)
 
 
 def _add_server_calls(found: _Trails, event: e.ModelReplyEvent, state: ThreadState, run: Run) -> None:

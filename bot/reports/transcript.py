@@ -54,6 +54,21 @@ def _thread_steps(event: e.Event, state: ThreadState) -> Iterator[Step]:
             yield Step(f"the run is stopped {cause}")
         case e.LateResultEvent():
             yield Step(f"{event.name} ends late: {event.status}", event.content)
+        case t.PreviewTaken():
+            how = "is previewed" if event.preview.digest else "has a preview that fails"
+            yield Step(f"{_card_subject(state, event.card)} {how}", event.preview.text)
+        case t.PreviewChanged():
+            name = state.known_call(event.reply_id, event.call_id).name
+            yield Step(f"the preview of {name} has changed", event.preview.text)
+        case t.CapsReached():
+            yield Step(f"{state.known_call(event.reply_id, event.call_id).name} would pass a cap")
+        case t.AsideAsked():
+            yield Step(f"{event.msg.name} starts an aside", words_of(event.msg))
+        case t.AsideCalled():
+            name = event.tool_call.name
+            yield Step(f"{event.agent} uses {name} in the aside: {event.status}", event.content, [event.tool_call])
+        case t.AsideEnded():
+            yield Step(f"the aside ends: {event.ending}", event.answer)
         case t.NoticeAdded():
             yield Step("the thread is told", event.text)
 
@@ -93,7 +108,7 @@ def _reply_steps(event: e.Event, reply: Reply, state: ThreadState) -> Iterator[S
         case e.SummaryEvent():
             yield Step(f"{who} summarises the thread so far", event.text)
         case e.VerdictEvent():
-            yield Step(f"{who}, round {event.round}: {event.verdict}")
+            yield Step(f"{who}, round {event.round}: {'no verdict' if event.malformed else event.verdict}")
         case e.ReplyEndEvent() if not reply.parent and state.run:
             yield Step(f"run {reply.id} ends: {event.ending}, ${state.run.cost:.4f}", event.reason)
         case e.ReplyEndEvent() if not reply.succeeded:

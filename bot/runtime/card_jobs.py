@@ -2,15 +2,19 @@
 
 import math
 import time
+from collections.abc import Callable
 
+from bot.runtime.caps import CapKeeper
 from bot.runtime.facts import FactSource
 from bot.runtime.inbox import Inbox
+from bot.runtime.previews import PreviewRunner
 from bot.storage.replicas import Replica
 from bot.thread import events as t
 from bot.thread import policy
-from bot.thread.entries import Card
+from bot.thread.cards import Card
 from bot.thread.folds.writes import Attempt
 from bot.thread.inputs import ThreadId
+from bot.thread.rights import Facts
 from bot.thread.state import ThreadState
 from pipelines.engine.driver import Driver
 
@@ -30,8 +34,9 @@ class CardUpdater:
         cards = self._state.cards
         if not cards.open or self._inbox.waiting:  # each input is followed by an update anyway
             return None
-        is_overdue = (policy.next_deadline(self._state) or 0) <= time.time()
-        return 0 if is_overdue or self._changes_seen != cards.changes else None
+        if self._changes_seen != cards.changes:
+            return 0
+        return 0 if (policy.next_deadline(self._state) or math.inf) <= time.time() else None
 
     async def run(self) -> None:
         await self._facts.load_groups()
@@ -41,11 +46,40 @@ class CardUpdater:
         cards = self._state.cards
         if not cards.open or not self._facts.knows_approvers:  # in that case it stays due, and `run` fetches them
             return
-        if events := policy.update_cards(self._state, self._facts.current()):
+        while events := policy.update_cards(self._state, self._facts.current()):
             self._driver.send(*events)
-        # Settling one card can open another at once, which has no terms yet.
-        is_complete = all(card.terms for card in cards.open.values())
-        self._changes_seen = cards.changes if is_complete else None
+        self._changes_seen = cards.changes
+
+
+class CardPreparer:
+    """Fetches what a new card must show before it can be posted: its preview, and what is left of its caps."""
+
+    def __init__(
+        self, state: ThreadState, driver: Driver, facts: FactSource, previews: PreviewRunner, caps: CapKeeper
+    ) -> None:
+        self._state = state
+        self._driver = driver
+        self._facts = facts
+        self._previews = previews
+        self._caps = caps
+
+    def due(self) -> float | None:
+        if self._driver.halted or all(card.terms for card in self._state.cards.open.values()):
+            return None
+        return 0 if self._lacking(policy.lacks_preview) or self._lacking(policy.lacks_caps) else None
+
+    async def run(self) -> None:
+        """A card may be closed meanwhile, as by a stop."""
+        if cards := self._lacking(policy.lacks_preview):
+            previews = zip(cards, await self._previews.take(cards), strict=True)
+            self._driver.send(*(t.PreviewTaken(card=card.key, preview=it) for card, it in previews if card.is_open))
+        if cards := self._lacking(policy.lacks_caps):
+            standings = zip(cards, await self._caps.read(cards), strict=True)
+            self._driver.send(*(t.CapsRead(card=card.key, caps=uses) for card, uses in standings if card.is_open))
+
+    def _lacking(self, lacks: Callable[[Facts, Card], bool]) -> list[Card]:
+        facts = self._facts.current()
+        return [card for card in self._state.cards.open.values() if lacks(facts, card)]
 
 
 class AttemptWatcher:
@@ -65,7 +99,7 @@ class AttemptWatcher:
         for card in self._watched_cards():
             assert card.call
             is_running = await self._replica.may_be_running(self._thread, Attempt.latest(card.call))
-            if not is_running and not card.final:
+            if not is_running and card.is_open:
                 self._driver.send(t.AttemptEnded(card=card.key))
         self._looked_at = time.time()
 

@@ -10,6 +10,7 @@ from bot.thread import policy
 from bot.thread.inputs import ThreadId
 from bot.thread.runs import requester
 from bot.thread.state import ThreadState
+from bot.views.batches import batch_heading
 from bot.views.cards import heading
 
 
@@ -70,21 +71,24 @@ class CatalogUpdater:
         """A value that is quick to make, and changes whenever the catalog should."""
         state = self._state
         message_count = len(state.heard.run_messages) if state.live else 0
-        cards = [(card.key, card.revision, card.ts) for card in state.cards.open.values() if card.ts]
+        cards = [(post.key, post.revision, post.ts) for post in state.cards.open_posts() if post.ts]
         return state.run, message_count, cards
 
     def _live_messages(self) -> set[str]:
         return set(self._state.heard.run_messages) - {self._thread.ts} if self._state.live else set()
 
     def _open_cards(self) -> list[OpenCard]:
-        return [
-            OpenCard(
-                title=heading(card)[0],
-                ts=card.ts,
-                approvers=card.terms.approvers,
-                excluded=[*card.terms.barred, *card.votes],
-                expires=card.terms.expires,
-            )
-            for card in self._state.cards.open.values()
-            if card.terms and card.ts
-        ]
+        """A batch is listed once, with the terms of its first open row."""
+        listed = []
+        for post in self._state.cards.open_posts():
+            card = post.open_cards[0]
+            if card.terms and post.ts:
+                title, _ = batch_heading(card.batch) if card.batch else heading(card)
+                terms = card.terms
+                excluded = [*terms.barred, *card.votes]
+                listed.append(
+                    OpenCard(
+                        title=title, ts=post.ts, approvers=terms.approvers, excluded=excluded, expires=terms.expires
+                    )
+                )
+        return listed

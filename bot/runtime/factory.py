@@ -15,7 +15,9 @@ from bot.delivery.status import StatusUpdater
 from bot.delivery.stream import LiveText, Stream, StreamClearer
 from bot.delivery.thread_sender import ThreadSender
 from bot.runtime.admission import Admission
-from bot.runtime.card_jobs import AttemptWatcher, CardUpdater
+from bot.runtime.asides import AsideJob
+from bot.runtime.caps import CapKeeper, ShareReturner
+from bot.runtime.card_jobs import AttemptWatcher, CardPreparer, CardUpdater
 from bot.runtime.catalog_updater import CatalogUpdater
 from bot.runtime.facts import FactSource
 from bot.runtime.gate import Gate
@@ -24,11 +26,13 @@ from bot.runtime.input_handler import InputHandler
 from bot.runtime.input_jobs import InputJob, StopJob
 from bot.runtime.lease import Lease
 from bot.runtime.meter import Meter
+from bot.runtime.previews import PreviewRunner
 from bot.runtime.registry import Registry
 from bot.runtime.sink import InputSink
 from bot.runtime.tasks import BackgroundTasks
 from bot.runtime.worker import BackgroundJob, Worker
 from bot.slack.client import Slack
+from bot.storage.caps import CapLedger
 from bot.storage.catalog import Catalog
 from bot.storage.items import NoteStore
 from bot.storage.queue import RunQueue
@@ -36,7 +40,7 @@ from bot.storage.quota import Quota
 from bot.storage.replicas import Replica
 from bot.storage.spend import SpendLedger
 from bot.thread import events as t
-from bot.thread.inputs import Place
+from bot.thread.inputs import Place, ThreadId
 from bot.thread.state import ThreadState
 
 
@@ -52,6 +56,7 @@ class WorkerFactory:
     notes: NoteStore
     quota: Quota
     ledger: SpendLedger
+    cap_ledger: CapLedger
     queue: RunQueue
     replica: Replica
     tasks: BackgroundTasks
@@ -63,7 +68,20 @@ class WorkerFactory:
         facts = FactSource(self.config, thread.channel, state, self.people, self.registry.tool)
         await facts.load_groups(age=math.inf)
         live_text = LiveText()
-        host = self._host(lease, state, facts, live_text, sink)
+        previews = PreviewRunner(thread=thread, state=state, facts=facts, secrets=self.registry.secrets)
+        caps = CapKeeper(state=state, facts=facts, ledger=self.cap_ledger, journal=lease.journal)
+        gate = Gate(
+            thread=thread,
+            state=state,
+            inbox=lease.inbox,
+            facts=facts,
+            replica=self.replica,
+            slack=self.slack,
+            sink=sink,
+            previews=previews,
+            caps=caps,
+        )
+        host = self._host(lease, state, facts, gate, live_text, sink)
         if state.live:
             self.queue.occupy(thread)
             await host.load_instructions()
@@ -94,29 +112,25 @@ class WorkerFactory:
         jobs: list[BackgroundJob] = [
             InputJob(lease, handler, stops, admission),
             stops,
+            CardPreparer(state, host.driver, facts, previews, caps),
             cards,
+            AsideJob(state=state, host=host, facts=facts, registry=self.registry, entry=self._entry(thread)),
+            ShareReturner(state, caps, host.driver.send),
             *self._delivery_jobs(lease, host, live_text, sink, was_parked=was_parked),
             AttemptWatcher(thread, state, host.driver, self.replica),
             catalog_updater,
         ]
         return Worker(lease=lease, host=host, jobs=jobs, admission=admission, catalog_updater=catalog_updater)
 
+    def _entry(self, thread: ThreadId) -> str:
+        return self.config.channel(thread.channel).entry or self.config.entry
+
     def _host(
-        self, lease: Lease, state: ThreadState, facts: FactSource, live_text: LiveText, sink: InputSink
+        self, lease: Lease, state: ThreadState, facts: FactSource, gate: Gate, live_text: LiveText, sink: InputSink
     ) -> ThreadHost:
         thread = lease.thread
-        entry = self.config.channel(thread.channel).entry or self.config.entry
-        gate = Gate(
-            thread=thread,
-            state=state,
-            inbox=lease.inbox,
-            facts=facts,
-            replica=self.replica,
-            slack=self.slack,
-            sink=sink,
-        )
         return ThreadHost(
-            entry=self.registry.participants[entry],
+            entry=self.registry.participants[self._entry(thread)],
             state=state,
             lease=lease,
             facts=facts,

@@ -5,10 +5,13 @@ from collections.abc import Callable
 
 from bot.config.schema import Config
 from bot.context.people import ASKERS_AGE, GROUP_AGE, People
-from bot.thread.entries import Card
+from bot.thread.cards import Card
 from bot.thread.rights import Facts, Person
 from bot.thread.state import ThreadState
+from pipelines.engine.records import Call
 from pipelines.tools.base import Tool
+
+MAX_AGE_IN_BATCH = 10  # seconds
 
 
 class FactSource:
@@ -46,25 +49,41 @@ class FactSource:
         approvers = self._config.approvers_named() if has_cards else []
         await self._people.load_groups([*self._askers(), *approvers], age)
 
-    async def refresh_for_click(self, card: Card, user: str) -> None:
-        """Someone may have left a group, or been deactivated, since the card opened."""
-        assert card.terms
-        await self._people.load_groups(card.terms.approvers, age=0)
-        if card.terms.as_requester:
+    async def refresh_for_click(self, cards: list[Card], user: str) -> None:
+        """Someone may have left a group, or been deactivated, since these cards opened."""
+        await self._people.load_groups(_approvers(cards), age=0)
+        if _stand_for_requester(cards):
             await self.load_askers(ASKERS_AGE)
-        await self._people.refresh([voter for voter in card.votes if voter != user])
+        await self._people.refresh({voter for card in cards for voter in card.votes} - {user})
 
-    async def refresh_for_call(self, tool: Tool, card: Card | None) -> None:
+    async def refresh_for_call(self, call: Call, tool: Tool) -> None:
         """Likewise, as a call starts. This waits for Slack, since an old list of approvers will not do."""
         if askers := self._config.tool(tool.name).askers:
             await self._people.load_groups(askers, GROUP_AGE)
-        if not (card and card.terms):
+        cards = list(self._state.approvals.of(call).values())
+        if not cards:
             return
-        await self._people.load_groups(card.terms.approvers, age=1, strictly=True)
-        if card.terms.as_requester:
-            await self._people.load_groups(self._config.askers_named(self._channel), ASKERS_AGE, strictly=True)
-        if time.time() - card.settled_at > 1:  # otherwise the deciding click has just done this
-            await self._people.refresh(card.votes)
+        since_approval = time.time() - max(card.settled_at for card in cards)
+        age = 1.0
+        if any(card.batch for card in cards):
+            # Slack lists a group only 20 times a minute, so a long batch asks less often as it goes on.
+            age = min(max(since_approval / 2, 1), MAX_AGE_IN_BATCH)
+        await self._people.load_groups(_approvers(cards), age, strictly=True)
+        if _stand_for_requester(cards):
+            await self._people.load_groups(
+                self._config.askers_named(self._channel), max(age, ASKERS_AGE), strictly=True
+            )
+        # The deciding click has just fetched the other voters of its own card.
+        older = [card for card in cards if time.time() - card.settled_at > 1]
+        await self._people.refresh({voter for card in older for voter in card.votes}, age)
 
     def _askers(self) -> list[str]:
         return [*self._config.askers_named(self._channel), self._state.heard.owner]
+
+
+def _approvers(cards: list[Card]) -> set[str]:
+    return {name for card in cards if card.terms for name in card.terms.approvers}
+
+
+def _stand_for_requester(cards: list[Card]) -> bool:
+    return any(card.terms and card.terms.as_requester for card in cards)

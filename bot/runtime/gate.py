@@ -1,10 +1,14 @@
 """What a tool call waits for before it starts. A write waits for each of these, in turn:
 
 1. Any earlier attempt at the same call has ended, so that a write never runs beside itself.
-2. No operator has paused writes.
-3. If any replica may have missed an event since the run was asked for, the thread has been read again from Slack.
-4. The rights of its approvers have been fetched afresh.
-5. The inbox is empty, since what is in it may stop the run or bar an approver.
+2. No aside is under way, since it may withdraw the call.
+3. No operator has paused writes.
+4. If any replica may have missed an event since the run was asked for, the thread has been read again from Slack.
+5. The rights of its approvers have been fetched afresh.
+6. The inbox is empty, since what is in it may stop the run or bar an approver.
+
+Then, if it has them, its preview is run again and its shares of caps are reserved. Those take time, so steps 2 to 6
+follow them once more.
 """
 
 import asyncio
@@ -13,8 +17,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from bot.runtime.caps import CapKeeper
 from bot.runtime.facts import FactSource
 from bot.runtime.inbox import Inbox
+from bot.runtime.previews import PreviewRunner
 from bot.runtime.sink import InputSink
 from bot.slack.blocks import literal
 from bot.slack.client import Slack
@@ -27,14 +33,15 @@ from bot.thread.inputs import ThreadId
 from bot.thread.runs import asked_at
 from bot.thread.state import ThreadState
 from pipelines.engine.records import Call, signature
-from pipelines.events import Event, UserInterruptEvent
+from pipelines.events import UserInterruptEvent
 from pipelines.tools.base import Tool, ToolError
 
 FRESH_FOR = 2  # seconds; if storing a write's start takes longer, a stop may have been missed meanwhile
 SLOW_LOOKUP = 0.25  # seconds; after a longer wait for Slack, the pause and the gaps are checked once more
 _POLL_EVERY = 0.5
+_POLL_ASIDES_EVERY = 0.05
 
-Send = Callable[[Event], None]
+Send = Callable[..., None]
 
 
 @dataclass(kw_only=True)
@@ -48,31 +55,55 @@ class Gate:
     replica: Replica
     slack: Slack
     sink: InputSink
+    previews: PreviewRunner
+    caps: CapKeeper
+    _pauses: int = 0
     _read_at: float = 0  # when the thread was last read from Slack, by Redis's clock
     _checked_at: dict[Call, float] = field(default_factory=dict)
 
     async def wait(self, call: Call, tool: Tool, send: Send) -> None:
-        """`send` takes any event that arises meanwhile."""
-        card = self.state.cards.latest_for.get(call)
-        if tool.effect == "read":
-            await self.facts.refresh_for_call(tool, card)
-            if card or self.inbox.holds_stop:
-                await self.inbox.wait_until_empty()
-            return
-
-        await self._wait_for_earlier_attempt(call, tool, send)
-        await self._check_pause_and_gaps(tool, send)
-        checked_at = time.monotonic()
-        await self.facts.refresh_for_call(tool, card)
-        if time.monotonic() - checked_at > SLOW_LOOKUP:
-            await self._check_pause_and_gaps(tool, send)
-            checked_at = time.monotonic()
-        await self.inbox.wait_until_empty()
-        self._checked_at[call] = checked_at
+        """`send` takes any events that arise meanwhile. If they bar the call, its last review finds that."""
+        if tool.effect != "read":
+            await self._wait_for_earlier_attempt(call, tool, send)
+        await self._wait_until_clear(call, tool, send)
+        while self.previews.must_recheck(call) or self.caps.applies_to(tool):
+            holds = self._holds()
+            if not await self.previews.recheck(call, holds, send) or not await self.caps.reserve(call, tool, send):
+                return
+            await self._wait_until_clear(call, tool, send)
+            if holds == self._holds():
+                return
 
     def is_still_open(self, call: Call) -> bool:
         """Whether a write whose start has just been stored may begin."""
-        return time.monotonic() - self._checked_at[call] < FRESH_FOR and not self.inbox.holds_stop
+        is_fresh = time.monotonic() - self._checked_at[call] < FRESH_FOR
+        has_missed_correction = not call.definition and call.starts == 1 and self.state.has_missed_correction(call)
+        return is_fresh and not (self.inbox.holds_stop or self.state.asides.waiting or has_missed_correction)
+
+    def _holds(self) -> int:
+        """Counts the times that writes were held for a person. A preview from before one of them is too old."""
+        return self._pauses + self.state.asides.asked_count
+
+    async def _wait_until_clear(self, call: Call, tool: Tool, send: Send) -> None:
+        if tool.effect == "read":
+            await self.facts.refresh_for_call(call, tool)
+            if call in self.state.cards.latest_for or self.inbox.holds_stop:
+                await self.inbox.wait_until_empty()
+            return
+
+        while True:
+            while self.state.asides.waiting:
+                await asyncio.sleep(_POLL_ASIDES_EVERY)
+            await self._check_pause_and_gaps(tool, send)
+            checked_at = time.monotonic()
+            await self.facts.refresh_for_call(call, tool)
+            if time.monotonic() - checked_at > SLOW_LOOKUP:
+                await self._check_pause_and_gaps(tool, send)
+                checked_at = time.monotonic()
+            await self.inbox.wait_until_empty()
+            if not self.state.asides.waiting:
+                self._checked_at[call] = checked_at
+                return
 
     async def _wait_for_earlier_attempt(self, call: Call, tool: Tool, send: Send) -> None:
         unfinished = self.state.writes.unfinished
@@ -101,6 +132,7 @@ class Gate:
             if conditions.paused:
                 if not has_said_so:
                     has_said_so = True
+                    self._pauses += 1
                     text = f"An operator has paused all actions, so {literal(tool.name)} is waiting."
                     send(t.NoticeAdded(text=f":double_vertical_bar: {text}"))
                 await asyncio.sleep(_POLL_EVERY)

@@ -33,6 +33,7 @@ from bot.thread.policy import PolicyResult, Refusal
 from bot.thread.rights import Person
 from bot.thread.state import ThreadState
 from pipelines.engine.driver import Driver
+from pipelines.events import Event
 
 SIGN_AFTER = 0.3  # seconds of reading history and files, after which the asker gets a sign of life
 MAX_UNREADABLE_LISTED = 20
@@ -82,9 +83,9 @@ class InputHandler:
     async def _take_click(self, click: Click) -> None:
         await self.facts.load_groups()
         person = await self.facts.person(click.user)
-        card = self.state.cards.open.get(click.card)
-        if card and card.terms:
-            await self.facts.refresh_for_click(card, click.user)
+        post = self.state.cards.post(click.card)
+        if post and post.is_open:
+            await self.facts.refresh_for_click(post.open_cards, click.user)
             self.cards.update()  # it may have expired, or its terms may have changed
         self._apply(policy.on_click(self.state, self.facts.current(), person, click), click.user, click.place)
 
@@ -121,12 +122,14 @@ class InputHandler:
         else:
             read = await reader.read(self.state, message, asks=False)
 
-        self.cards.update()  # who may withdraw a card depends on its terms, which may have changed
+        self.cards.update()  # who may start an aside depends on the cards' terms, which may have changed
         result = policy.on_message(self.state, self.facts.current(), person, read)
         if asks and reader.unreadable:
             lines = [f"I could not read {literal(name)}: {escape(why)}." for name, why in reader.unreadable]
             result.events.insert(0, t.NoticeAdded(text="\n".join(lines[:MAX_UNREADABLE_LISTED])))
         self._apply(result, message.user, Place.of_message(self.thread, message.ts))
+        if any(map(_interrupts_live_run, result.events)):
+            self.tasks.spawn(self.slack.acknowledge(self.thread.channel, message.ts))
 
     async def _is_request(self, message: Message, person: Person) -> bool:
         """Whether the message may start or steer a run, and so is worth reading in full."""
@@ -183,3 +186,8 @@ class InputHandler:
         self.driver.send(*result.events)
         if result.private and place:
             self.tasks.spawn(self.slack.tell(user, place.channel, place.thread_ts, result.private))
+
+
+def _interrupts_live_run(event: Event) -> bool:
+    """Such a message is acknowledged, because no status changes to show that it was heard."""
+    return isinstance(event, t.AsideAsked) or (isinstance(event, t.MessageHeard) and event.msg.for_everyone)

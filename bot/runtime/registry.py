@@ -10,9 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bot.config.card_checks import card_faults
 from bot.config.rule_checks import mcp_rule_faults, rule_faults
 from bot.config.schema import AgentTable, Config, GoalkeeperTable, TeamTable, ToolSettings, ToolTable
 from bot.errors import SetupError
+from bot.thread.agent_notes import offer_note
 from bot.tools import read_runbook as runbooks
 from pipelines import Agent, Goalkeeper, TeamMember, TeamPipeline
 from pipelines.models.protocol import Model
@@ -59,7 +61,10 @@ class Registry:
         self._wrap = wrap
         self._variables: dict[str, str] = {}  # the value of each `${VAR}` that a tool or server uses
         self._stack = AsyncExitStack()
-        self.tools = {name: replace(tool, timeout=config.tool(name).timeout) for name, tool in builtins.items()}
+        self.tools = {
+            name: offer_note(replace(tool, timeout=config.tool(name).timeout), config.tool(name))
+            for name, tool in builtins.items()
+        }
         self.servers: dict[str, McpServer] = {}
         self.participants: dict[str, Participant] = {}
 
@@ -69,19 +74,25 @@ class Registry:
         for name in config.mcp:
             with _errors_under(f"mcp.{name}"):
                 self.servers[name] = self._build_server(name)
-        self._toolsets = {name: _WrappedToolset(server, wrap) for name, server in self.servers.items()}
+        self._toolsets = {name: _WrappedToolset(server, self._prepare) for name, server in self.servers.items()}
         for name in (*config.agents, *config.teams, *config.goalkeepers):
             self._participant(name)
         self.secrets = Secrets([*credentials, *self._variables.values()])
 
     async def __aenter__(self) -> "Registry":
         await asyncio.gather(*map(self._stack.enter_async_context, self.servers.values()))
-        # An MCP server's schemas are known only now. One that is down has no tools, and so no faults yet.
-        for name, server in self.servers.items():
-            for key, fault in mcp_rule_faults(name, self._config.mcp[name], server.tools()):
-                await self._stack.aclose()
-                raise DefinitionError(key, fault)
+        for key, fault in self._faults():
+            await self._stack.aclose()
+            raise DefinitionError(key, fault)
         return self
+
+    def _faults(self) -> Iterator[tuple[str, str]]:
+        """An MCP server's schemas are known only once it is connected. One that is down has no faults yet."""
+        tools = dict(self.tools)
+        for name, server in self.servers.items():
+            yield from mcp_rule_faults(name, self._config.mcp[name], server.tools())
+            tools |= {tool.name: tool for tool in server.tools()}
+        yield from card_faults(self._config, tools)
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
@@ -94,6 +105,11 @@ class Registry:
         if server not in self._toolsets:
             return None
         return next((tool for tool in self._toolsets[server].tools() if tool.name == name), None)
+
+    def agent(self, name: str) -> Agent:
+        agent = self.participants[name]
+        assert isinstance(agent, Agent)
+        return agent
 
     def _participant(self, name: str) -> Participant:
         """Each participant is built once, however many teams it is in."""
@@ -146,14 +162,17 @@ class Registry:
         if name in SERVER_TOOLS:
             return SERVER_TOOLS[name]
         server = self.servers[name.partition(".")[0]]
-        return _WrappedToolset(server.select(name), self._wrap)
+        return _WrappedToolset(server.select(name), self._prepare)
+
+    def _prepare(self, tool: Tool) -> Tool:
+        return offer_note(self._wrap(tool), self._config.tool(tool.name))
 
     def _add_tool(self, name: str, table: ToolTable) -> None:
         """Build the tool unless it is built in, and check its rules against its schema."""
         if name not in self.tools:
             if name in SERVER_TOOLS:
                 return
-            self.tools[name] = self._wrap(self._build_tool(name, table))
+            self.tools[name] = self._prepare(self._build_tool(name, table))
         for fault in rule_faults(table.rules, [self.tools[name]]):
             raise ValueError(fault)
 
@@ -169,7 +188,13 @@ class Registry:
         if table.command:
             secrets = self._read_variables(*table.env.values())
             return CommandTool(
-                command=table.command, args=table.args, env=table.env, secrets=secrets, cwd=self._folder, **fields
+                command=table.command,
+                args=table.args,
+                env=table.env,
+                secrets=secrets,
+                cwd=self._folder,
+                ok_codes=table.ok_codes,
+                **fields,
             )
         assert table.http
         secrets = self._read_variables(table.http.url, *table.http.headers.values())

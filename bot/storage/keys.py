@@ -26,6 +26,11 @@ SOCKET_GAPS_READER = f"{SHARED}:gaps:reader"
 HORIZON = f"{SHARED}:horizon"  # nothing said before it is caught up: the first start, or a forgotten thread's end
 REPLICA_CHANNEL = f"{SHARED}:replica:"  # followed by a replica's id; a channel for messages, not a key
 
+# Caps. A share is named by its bucket and its reservation's id.
+CAP_TOTALS = f"{SHARED}:caps:totals"  # a hash, by bucket
+CAP_SHARES = f"{SHARED}:caps:shares"  # a hash of their amounts
+CAP_EXPIRIES = f"{SHARED}:caps:expiries"  # the shares, sorted by when each stops counting
+
 PAUSED = f"{SHARED}:paused"
 GREETED = f"{SHARED}:greeted"
 READY = f"{SHARED}:ready"

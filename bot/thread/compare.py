@@ -32,10 +32,10 @@ def unknown_posts(state: ThreadState, me: Identity, messages: list[Json]) -> lis
 def shows_lost_decision(state: ThreadState, messages: list[Json]) -> bool:
     """Whether a card that the log takes for open has lost its buttons in Slack, and so has been decided."""
     by_ts = {raw["ts"]: raw for raw in messages}
-    for card in state.cards.open.values():
-        is_fully_posted = card.key not in state.outbox.entries
-        # Each button's value holds its card's key.
-        if is_fully_posted and card.ts in by_ts and card.key not in str(by_ts[card.ts].get("blocks")):
+    for post in state.cards.open_posts():
+        is_fully_posted = post.key not in state.outbox.entries
+        # Each button's value holds its post's key.
+        if is_fully_posted and post.ts in by_ts and post.key not in str(by_ts[post.ts].get("blocks")):
             return True
     return False
 
@@ -73,7 +73,7 @@ def _deleted_cards(state: ThreadState, messages: list[Json], now: float) -> list
     assert state.live
     since = asked_at(state.live)
     listed = {raw["ts"] for raw in messages}
-    posted = [ts for card in state.cards.open.values() for ts in card.messages]
+    posted = [ts for post in state.cards.open_posts() for ts in post.messages]
     gone = [ts for ts in posted if ts not in listed and since < float(ts) < now - LISTED_AFTER]
     return [Deletion(id=f"deleted:{ts}", ts=ts) for ts in gone]
 

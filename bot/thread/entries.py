@@ -1,16 +1,15 @@
-"""The things that a thread shows. The folds make them, views draw them, and delivery posts them."""
+"""The things that a thread shows. The folds make them, views draw them, and delivery posts them.
+
+Cards are entries too, and are in `cards.py`.
+"""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar, NamedTuple
 
-from bot.thread.events import Decision, Lane, Terms
+from bot.thread.events import Lane
 from pipelines.engine.records import Call, Reply, Run
 from pipelines.events import LateResultEvent
-from pipelines.tools.base import File, Json
-
-CardKind = Literal["approval", "question", "outcome", "limit"]
-CardEnding = Decision | Literal["cancelled", "resolved"]  # the last two are nobody's decision
-CardWarning = Literal["", "ran", "unsure", "running", "changed", "restored"]
+from pipelines.tools.base import File
 
 
 @dataclass(eq=False, kw_only=True)
@@ -38,61 +37,24 @@ class Entry:
         """Whether its look will never change again."""
         return True
 
-
-@dataclass(eq=False, kw_only=True)
-class Card(Entry):
-    """A decision that the run waits for. It is open until it has a `decision`."""
-
-    kind: CardKind
-    run: Run
-    call: Call | None = None
-    arguments: Json = field(default_factory=dict)
-    reason: str = ""  # why an outcome is unknown, or which limit was reached
-    warning: CardWarning = ""
-    terms: Terms | None = None  # it is not shown until it has them
-    revision: int = 0  # counts the changes to an open card
-    votes: list[str] = field(default_factory=list)
-    copied: bool = False
-    reminded: bool = False
-    ts: str = ""  # of the message with its controls
-    messages: list[str] = field(default_factory=list)  # the ts of each message that shows a part of it
-    settled_at: float = 0
-    doubted: bool = False  # it opened before the log was found to be in doubt, so its call may have run
-    decision: CardEnding | None = None
-    by: list[str] = field(default_factory=list)
-    note: str = ""
-    editor: str = ""  # whose edit of an earlier card made this one
+    @property
+    def only_foot_changes(self) -> bool:
+        """Whether its pieces before the last are never drawn again."""
+        return False
 
     @property
-    def reply_id(self) -> str:
-        return (self.call.reply if self.call else self.run.root).id
+    def growth(self) -> int:
+        """How many characters its last piece may gain when it is drawn again."""
+        return 0 if self.final else 600
 
     @property
-    def look(self) -> str:
-        return self.decision or str(self.revision)
+    def redraw_from(self) -> float:
+        """The time until which a change is not drawn, because another is likely to follow at once."""
+        return 0
 
-    @property
-    def final(self) -> bool:
-        return self.decision is not None
-
-
-@dataclass(eq=False, kw_only=True)
-class Copy(Entry):
-    """A card, shown again in a place where its approvers will see it."""
-
-    card: Card
-    place: str  # a channel or a person
-    reminder: bool
-
-    lane = "copies"
-
-    @property
-    def look(self) -> str:
-        return self.card.look
-
-    @property
-    def final(self) -> bool:
-        return self.card.final
+    def has_only_progressed(self, since_look: str) -> bool:
+        """Whether all that has changed since it had that look is how far its work has got."""
+        return False
 
 
 @dataclass(eq=False, kw_only=True)
@@ -145,6 +107,14 @@ class Answer(Entry):
 
 
 @dataclass(eq=False, kw_only=True)
+class AsideAnswer(Entry):
+    """The answer to a question that was asked while something waited for approval."""
+
+    agent: str
+    text: str
+
+
+@dataclass(eq=False, kw_only=True)
 class Failure(Entry):
     """The ending of a run that did not succeed."""
 
@@ -167,7 +137,7 @@ class LateResultNotice(Entry):
 
 @dataclass(eq=False, kw_only=True)
 class Upload(Entry):
-    """A file that a tool or a model made."""
+    """A file that a tool or a model made, or a long preview."""
 
     file: File
 
@@ -218,6 +188,22 @@ class AlertCount(Entry):
         return False
 
 
+class ShownPiece(NamedTuple):
+    """One piece of an entry, in a message."""
+
+    entry: Entry
+    position: int
+    is_last: bool
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.entry.only_foot_changes and not self.is_last
+
+    @property
+    def look(self) -> str:
+        return "" if self.is_fixed else self.entry.look
+
+
 @dataclass(eq=False)
 class Sent:
     """A message in Slack that may have to be drawn again."""
@@ -225,17 +211,29 @@ class Sent:
     channel: str
     ts: str
     at: float
-    pieces: list[tuple[Entry, int]]  # each entry, and which of its pieces this message holds
+    pieces: list[ShownPiece]
     looks: list[str]  # as Slack shows them
 
     @property
     def current_looks(self) -> list[str]:
-        return [entry.look for entry, _ in self.pieces]
+        return [piece.look for piece in self.pieces]
 
     @property
     def is_stale(self) -> bool:
         return self.looks != self.current_looks
 
     @property
+    def has_only_progressed(self) -> bool:
+        return all(entry.has_only_progressed(look) for entry, look in self._changes())
+
+    @property
+    def redraw_from(self) -> float:
+        return min((entry.redraw_from for entry, _ in self._changes()), default=0)
+
+    @property
     def final(self) -> bool:
-        return all(entry.final for entry, _ in self.pieces)
+        return all(piece.is_fixed or piece.entry.final for piece in self.pieces)
+
+    def _changes(self) -> list[tuple[Entry, str]]:
+        """Each entry that has changed, with the look that Slack shows."""
+        return [(piece.entry, look) for piece, look in zip(self.pieces, self.looks, strict=True) if piece.look != look]

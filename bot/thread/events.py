@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pipelines.events import Event, MessageEvent, Msg
+from pipelines.events import Event, MessageEvent, Msg, Status, ToolCall
+from pipelines.tools.base import File
 
 Decision = Literal[
     "approved", "denied", "edited", "withdrawn", "expired", "answered", "happened", "again", "skipped", "continued"
@@ -90,6 +91,8 @@ class Terms(BaseModel):
     expires: float
     remind: float = 0
     too_few: bool = False  # fewer people may approve than the quorum needs
+    title: str = ""  # the tool's, with its placeholders
+    over: list[str] = []  # the keys of the caps that the card lets its call pass; none if it is the call's own approval
 
 
 class TermsSet(Event, stored_as="TermsSet"):
@@ -120,14 +123,128 @@ class CardSettled(Event, stored_as="Settled"):
     decision: Decision
     by: list[str] = []
     note: str = ""
+    shows_result: bool = False  # the card goes on to show what came of its call
+
+
+class CardsBatched(Event, stored_as="CardsBatched"):
+    """These cards, none of which has been posted, are shown as the rows of one batch."""
+
+    cards: list[str]
+    title: str = ""  # of each row, with its placeholders
+    totals: list[str] = []  # the arguments to add up
+    among: int = 0  # how many calls there are in all, if they needed several batches
 
 
 class CardCopied(Event, stored_as="Copied"):
-    """The card should also be posted in these channels, or to these people."""
+    """The card or batch should also be posted in these channels, or to these people."""
 
     card: str
     places: list[str]
     reminder: bool = False
+
+
+# Previews
+
+
+class Preview(BaseModel):
+    """What a preview gave, with secrets masked."""
+
+    tool: str
+    text: str  # its output, which may have been cut, or else why it failed
+    digest: str = ""  # of the whole output; empty if it failed
+
+
+class PreviewTaken(Event, stored_as="PreviewTaken"):
+    """A card that has not been posted gets its preview."""
+
+    card: str
+    preview: Preview
+
+
+class PreviewsAttached(Event, stored_as="PreviewsAttached"):
+    """A preview is too long for its place, so those of these cards follow as one file."""
+
+    cards: list[str]
+
+
+class PreviewChanged(Event, stored_as="PreviewChanged"):
+    """An approved call's preview is no longer what its approvers saw, so their approval does not count."""
+
+    call_id: str
+    preview: Preview
+
+
+# Caps
+
+
+class CapUse(BaseModel):
+    """One of a tool's caps, and how a call stood against it."""
+
+    key: str
+    sum: str | None = None
+    by: list[str] = []
+    max: float
+    per: float
+    over: str
+    left: float  # before the call
+    passes: bool = False
+
+
+class CapsRead(Event, stored_as="CapsRead"):
+    """A card that has not been posted learns how much of each cap is left."""
+
+    card: str
+    caps: list[CapUse]
+
+
+class SharesReserved(Event, stored_as="SharesReserved"):
+    """Stored before a call's shares are reserved, so that they can be given back after any crash."""
+
+    call_id: str
+    id: str
+    amounts: dict[str, int]  # by bucket
+
+
+class SharesReturned(Event, stored_as="SharesReturned"):
+    """A reservation has been given back."""
+
+    id: str
+
+
+class CapsReached(Event, stored_as="CapsReached"):
+    """The call would pass these caps, so it needs what their `over` says."""
+
+    call_id: str
+    caps: list[CapUse]
+
+
+# Asides
+
+
+class AsideAsked(Event, stored_as="AsideAsked"):
+    """A message that came while something waited for approval. It does not enter the conversation until it is read."""
+
+    msg: SlackMsg
+
+
+class AsideCalled(Event, stored_as="AsideCalled"):
+    """An aside has used a read tool."""
+
+    agent: str
+    user: str
+    tool_call: ToolCall
+    status: Status
+    content: str
+    files: list[File] = []
+
+
+class AsideEnded(Event, stored_as="AsideEnded"):
+    """The events that pass its message on, or keep it as context, follow this one."""
+
+    ts: str  # of its message
+    ending: Literal["answered", "told", "failed", "stopped"]
+    agent: str = ""
+    answer: str = ""
 
 
 # What reaches Slack

@@ -4,10 +4,10 @@ import hmac
 import json
 from collections.abc import Callable
 
-from bot.thread import rights
+from bot.thread import approvals
 from bot.thread.inputs import ThreadId
 from bot.thread.rights import Facts
-from bot.thread.runs import requester
+from bot.thread.runs import tool_context
 from bot.thread.state import ThreadState
 from pipelines.engine.host import Host, Ruling
 from pipelines.engine.records import Call, Run
@@ -25,10 +25,10 @@ class PolicyHost(Host):
         self._hash_key = hash_key
 
     def review(self, call: Call, tool: Tool, arguments: Json) -> Ruling:
-        return rights.review(self.state, self.facts(), call, tool, arguments)
+        return approvals.review(self.state, self.facts(), call, tool, arguments)
 
     def is_still_approved(self, call: Call) -> bool:
-        return rights.is_still_approved(self.state, self.facts(), call)
+        return approvals.is_still_approved(self.state, self.facts(), call)
 
     def definition(self, tool: Tool) -> str:
         if not tool.variables:
@@ -47,7 +47,7 @@ class PolicyHost(Host):
 
     def context(self, call: Call) -> ToolContext:
         assert self.state.run
-        return ToolContext(call.id, requester(self.state.run), self.thread.channel, self.thread.ts)
+        return tool_context(self.thread, self.state.run, call)
 
     def limit_reached(self, run: Run, thinking: int) -> str | None:
         limits = self.facts().config.limits

@@ -8,7 +8,7 @@ from pipelines.events import LateResultEvent
 from pipelines.tools.base import Json
 
 MAX_MESSAGE = 40_000  # characters
-Verb = Literal["approve", "deny", "edit", "happened", "again", "skip", "answer", "continue"]
+Verb = Literal["approve", "deny", "edit", "choose", "happened", "again", "skip", "answer", "continue"]
 
 
 class ThreadId(NamedTuple):
@@ -77,12 +77,13 @@ class Click(BaseModel):
     kind: Literal["click"] = "click"
     id: str
     user: str
-    card: str
+    card: str  # the key of a card or a batch
     verb: Verb
     place: Place
     choice: int = 0
     reason: str = ""
     arguments: Json = {}
+    rows: list[int] = []  # the positions of a batch's rows that were ticked
 
 
 class Trigger(BaseModel):

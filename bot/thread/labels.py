@@ -16,6 +16,10 @@ class Label(NamedTuple):
     pieces: int
     look: str
 
+    @property
+    def is_last(self) -> bool:
+        return self.piece == self.pieces - 1
+
     def __str__(self) -> str:
         return "/".join(map(str, self))
 

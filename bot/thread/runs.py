@@ -1,7 +1,10 @@
-"""Who asked for a run."""
+"""Who asked for a run, and in which words."""
 
 from bot.thread.events import SlackMsg
-from pipelines.engine.records import Run
+from bot.thread.inputs import ThreadId
+from pipelines.engine.records import Call, Run
+from pipelines.events import Msg
+from pipelines.tools.base import ToolContext
 
 
 def requests(run: Run) -> list[SlackMsg]:
@@ -18,3 +21,12 @@ def requester(run: Run) -> str:
 def asked_at(run: Run) -> float:
     """When the message that began the run was sent, by Slack's clock."""
     return float(requests(run)[0].ts)
+
+
+def own_words(msg: Msg) -> str:
+    """What the author typed, without the contents of their files."""
+    return msg.content if isinstance(msg.content, str) else str(msg.content[0].get("text", ""))
+
+
+def tool_context(thread: ThreadId, run: Run, call: Call) -> ToolContext:
+    return ToolContext(call.id, requester(run), thread.channel, thread.ts)

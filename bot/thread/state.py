@@ -1,9 +1,14 @@
-"""A thread's whole state: the library's fold, and the server's four folds beside it."""
+"""A thread's whole state: the library's fold, and the server's folds beside it."""
 
+from bot.thread.agent_notes import take_note
 from bot.thread.entries import LateResultNotice
+from bot.thread.folds.approvals import Approvals
+from bot.thread.folds.asides import Asides
+from bot.thread.folds.caps import Caps
 from bot.thread.folds.cards import Cards
 from bot.thread.folds.messages import HeardMessages
 from bot.thread.folds.outbox import Outbox
+from bot.thread.folds.previews import Previews
 from bot.thread.folds.writes import Writes
 from pipelines.engine.records import Call, Reply
 from pipelines.engine.state import State
@@ -19,11 +24,18 @@ class ThreadState(State):
         self.writes = Writes(self)
         self.outbox = Outbox(self)
         self.cards = Cards(self, self.outbox, self.writes)
+        self.caps = Caps(self)
+        self.approvals = Approvals(self, self.cards, self.caps)
+        self.asides = Asides(self.outbox)
+        previews = Previews(self, self.cards, self.approvals, self.outbox)
+        # Those that come after `cards` rely on it to have taken an event first.
+        card_folds = (self.cards, self.caps, self.approvals, previews)
+        self._folds = (self.heard, self.writes, *card_folds, self.asides, self.outbox)
 
     def apply(self, event: Event) -> None:
         self.outbox.begin_event(event)
         super().apply(event)
-        for fold in (self.heard, self.writes, self.cards, self.outbox):
+        for fold in self._folds:
             fold.apply(event)
 
     def on_reply_started(self, reply: Reply) -> None:
@@ -32,6 +44,8 @@ class ThreadState(State):
             self.heard.begin_run(self.run)
             self.writes.begin_run()
             self.cards.begin_run()
+            self.caps.begin_run()
+            self.asides.begin_run()
             self.outbox.begin_run()
         elif reply.assignment:
             self.outbox.add_task(reply.assignment)
@@ -41,10 +55,16 @@ class ThreadState(State):
             self.cards.end_run()
         self.outbox.end_reply(reply)
 
+    def on_call_added(self, call: Call) -> None:
+        if note := take_note(call):
+            self.cards.agent_notes[call] = note
+
     def on_call_done(self, call: Call, *, was_running: bool) -> None:
         if was_running:
             self.writes.end_attempt(call)
         self.cards.end_call(call)
+        self.approvals.end_call(call)
+        self.caps.end_call(call)
 
     def on_unexpected_result(self, event: LateResultEvent) -> None:
         self.outbox.add(LateResultNotice, result=event)

@@ -1,19 +1,20 @@
 """Cards: what a person is asked to decide, shown in full, and what was decided."""
 
-import json
-
 from bot.slack import blocks as b
 from bot.slack.blocks import Piece
-from bot.slack.lengths import chunks, clip, units
-from bot.slack.text import escape, visible
-from bot.thread.entries import Card
+from bot.slack.lengths import clip
+from bot.slack.text import escape
+from bot.thread.cards import Card
 from bot.thread.inputs import ThreadId
+from bot.views import evidence
 from bot.views.controls import controls
+from bot.views.results import LABELS, card_result
+from bot.views.titles import Title
+from bot.views.values import argument_elements, line, pack
 from pipelines.tools.base import Json
 
-ARGUMENT_ROOM = 8_500  # characters a message, leaving room for the head, and for the foot as it grows
-ARGUMENTS_PER_MESSAGE = 40
-_WARNINGS = {
+PREVIEW_CHANGED = ":warning: The preview changed after the approval, so this did not run and is asked again."
+WARNINGS = {
     "ran": ":warning: The same call has already run in this run.",
     "unsure": ":warning: The same call was started before and may have taken effect. Check that first.",
     "running": ":warning: It may still be running. Its result will settle this card if it comes.",
@@ -41,26 +42,18 @@ _DECISIONS = {
 
 def card_pieces(card: Card, thread: ThreadId, origin: str = "") -> list[Piece]:
     """`origin` heads a copy, and says where the card comes from."""
-    title, preview = heading(card)
-    if card.kind == "question":
-        bodies = b.prose_bodies(card.arguments["question"])
-    else:
-        bodies = [[block] for block in _argument_blocks(card.arguments)]
-    foot = [b.context(_decision(card) if card.decision else _terms(card))]
+    title, notification = heading(card)
+    bodies = _bodies(card)
+    foot = _open_foot(card, thread) if card.is_open else [b.context(_ending(card))]
     if len(bodies) > 1:
         foot.insert(0, b.context(f"{title}, which begins {len(bodies) - 1} message(s) above."))
-    if card.warning and not card.decision:
-        foot.insert(0, b.section(_WARNINGS[card.warning]))
-    elif card.kind == "outcome" and not card.decision:
-        foot.insert(0, b.context(_CHECK_FIRST))
-    if not card.decision:
-        foot.append({"type": "actions", "elements": controls(card, thread)})
-        title = f":raised_hand: {title}"
-    return b.framed([*([b.context(origin)] if origin else []), b.section(title)], bodies, foot, preview)
+    head = [b.context(origin)] if origin else []
+    head.append(b.section(f":raised_hand: {title}" if card.is_open else title))
+    return b.framed(head, bodies, foot, notification)
 
 
 def heading(card: Card) -> tuple[str, str]:
-    """The card's title in mrkdwn, and in plain words for its notification."""
+    """The card's heading in mrkdwn, and in plain words for its notification."""
     if card.call is None:
         return f"*Limit reached.* {escape(card.reason)}", f"Limit reached. {card.reason}"
     name = card.call.reply.name
@@ -69,14 +62,61 @@ def heading(card: Card) -> tuple[str, str]:
     what = b.literal(tool, 200)
     if card.kind == "question":
         return f"{who} has a question", f"{name} has a question"
+
+    title = Title(card.terms.title, card.arguments) if card.terms and card.terms.title else None
     if card.kind == "outcome":
         why = escape(clip(card.reason, 200).rstrip("."))
-        return f"*Outcome unknown:* did {what} by {who} take effect? ({why})", f"Did {tool} take effect?"
+        question = f"*Outcome unknown:* did {what} by {who} take effect? ({why})"
+        if title:
+            return f"{question}\n{title.mrkdwn}", f"Did this take effect? {title.plain}"
+        return question, f"Did {tool} take effect?"
     edited = f", as edited by {b.mention(card.editor)}" if card.editor else ""
+    if title:
+        return f"{title.mrkdwn}\n{escape(name)} asks to run {what}{edited}", title.plain
     return f"{who} asks to run {what}{edited}", f"{name} asks to run {tool}"
 
 
-def _terms(card: Card) -> str:
+def _bodies(card: Card) -> list[list[Json]]:
+    if card.kind == "question":
+        return b.prose_bodies(card.arguments["question"])
+    elements = [element for name, value in card.arguments.items() for element in argument_elements(name, value)]
+    if card.kind == "approval":
+        if note := evidence.agent_note(card):
+            elements.append(line(*note, kind="rich_text_quote"))
+        elements += evidence.preview_elements(card)
+    return pack(elements)
+
+
+def _open_foot(card: Card, thread: ThreadId) -> list[Json]:
+    foot = []
+    if card.preview_has_changed:
+        foot.append(b.section(PREVIEW_CHANGED))
+    elif card.editor and card.editor not in card.votes:
+        foot.append(b.section(":warning: The edit changed the preview, so it does not count as an approval."))
+    if card.warning:
+        foot.append(b.section(WARNINGS[card.warning]))
+    elif card.kind == "outcome":
+        foot.append(b.context(_CHECK_FIRST))
+    for use in card.caps or ():
+        left = evidence.cap_left(use, card.terms.title if card.terms else "")
+        if use.passes:
+            foot.append(b.section(f":warning: {left}. This call would pass it, and {evidence.past_cap(use, card)}."))
+        else:
+            foot.append(b.context(left))
+    return [*foot, b.context(describe_terms(card)), {"type": "actions", "elements": controls(card, thread)}]
+
+
+def _ending(card: Card) -> str:
+    if card.progress:
+        return f"{describe_decision(card)} · {card_result(card)}"
+    was_refused = card.kind == "approval" and card.decision in ("denied", "withdrawn", "expired", "cancelled")
+    if was_refused and not card.starts:
+        return f"{describe_decision(card)} · {LABELS['not_run']}"
+    return describe_decision(card)
+
+
+def describe_terms(card: Card) -> str:
+    """Who may decide an open card, who has so far, and until when."""
     terms = card.terms
     assert terms
     who = b.mentions(terms.approvers)
@@ -93,59 +133,10 @@ def _terms(card: Card) -> str:
     return " · ".join([*notes, f"expires {b.when(terms.expires)}"])
 
 
-def _decision(card: Card) -> str:
+def describe_decision(card: Card) -> str:
     assert card.decision
     if card.decision == "resolved" and card.note == "error":
         return ":x: Its result arrived after all: it failed"
     joint = " from " if card.decision in ("edited", "withdrawn") else " by "
     by = joint + b.mentions(card.by) if card.by else ""
     return _DECISIONS[card.decision] + by + (f": {b.literal(card.note, 300)}" if card.note and card.by else "")
-
-
-def _argument_blocks(arguments: Json) -> list[Json]:
-    """Rich text, because Slack shows it literally. Each block fills at most one message."""
-    messages: list[list[Json]] = []
-    room = 0
-    for name, value in arguments.items():
-        for element, size in _argument_elements(name, value):
-            if size > room or len(messages[-1]) == ARGUMENTS_PER_MESSAGE:
-                messages.append([])
-                room = ARGUMENT_ROOM
-            messages[-1].append(element)
-            room -= size
-    return [{"type": "rich_text", "elements": elements} for elements in messages]
-
-
-def _argument_elements(name: str, value: object) -> list[tuple[Json, int]]:
-    """The elements that show one argument, each with the room that it takes."""
-    label = visible(name).replace("\n", "\\n")
-    shown = visible(_as_text(value))
-    if len(label) > 200:
-        shown = f"{label}\n{shown}"
-        label = "(a long name, then its value)"
-    bold = {"type": "text", "text": f"{label}: ", "style": {"bold": True}}
-    if len(shown) <= 120 and "\n" not in shown:
-        line = [bold, {"type": "text", "text": shown, "style": {"code": True}}]
-        return [({"type": "rich_text_section", "elements": line}, 2 * len(label + shown) + 4)]
-    boxes = [
-        ({"type": "rich_text_preformatted", "elements": [{"type": "text", "text": part}]}, units(part))
-        for part in chunks(shown, 8_000)
-    ]
-    return [({"type": "rich_text_section", "elements": [bold]}, 2 * len(label) + 4), *boxes]
-
-
-def _as_text(value: object) -> str:
-    """A string as it is, unless it could then be taken for another value, or would hide its ends."""
-    if isinstance(value, str) and value and value == value.strip() and not _reads_as_json(value):
-        return value
-    if isinstance(value, str) and "\n" in value.strip():
-        return f'"""{value}"""'
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _reads_as_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return text.startswith('"""')
-    return True

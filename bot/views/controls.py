@@ -10,11 +10,11 @@ from typing import NamedTuple, get_args
 from bot.slack import blocks as b
 from bot.slack.lengths import clip
 from bot.slack.payloads import checked_id, checked_ts, storable, unless_malformed
-from bot.thread.entries import Card
+from bot.thread.cards import Batch, Card
 from bot.thread.inputs import Click, Place, Stop, ThreadId, Verb
 from pipelines.tools.base import Json
 
-DIALOG_FIELD = "value"  # the action id of every text field
+DIALOG_FIELD = "value"  # the action id of every field
 _MENU = "more"
 
 
@@ -40,6 +40,16 @@ def controls(card: Card, thread: ThreadId) -> list[Json]:
             return [b.button("Continue", "continue", ids, "primary"), stop]
 
 
+def batch_controls(batch: Batch, thread: ThreadId) -> list[Json]:
+    ids = f"{thread} {batch.key}"
+    return [
+        b.button("Approve all", "approve", ids, "primary"),
+        b.button("Deny all", "deny", ids, "danger"),
+        b.button("Choose", "choose", ids),
+        b.button("Stop run", "stop", ids),
+    ]
+
+
 @dataclass(frozen=True)
 class Action:
     """A press of one of a card's controls."""
@@ -54,7 +64,7 @@ class Action:
 
     @property
     def opens_dialog(self) -> bool:
-        return self.verb in ("edit", "reason")
+        return self.verb in ("edit", "reason", "choose")
 
     @property
     def dialog_metadata(self) -> str:
@@ -105,13 +115,15 @@ def parse_submission(body: Json) -> Submission:
     thread, card, channel, thread_ts = json.loads(view["private_metadata"])
     fields = view["state"]["values"]
     texts = {block_id: storable(field[DIALOG_FIELD].get("value") or "") for block_id, field in fields.items()}
+    ticked = [option for field in fields.values() for option in field[DIALOG_FIELD].get("selected_options") or ()]
     click = Click(
         id=f"dialog:{checked_id(view['id'])}:{user}",
         user=user,
         card=checked_id(card),
-        verb={"edit": "edit", "reason": "deny"}[view["callback_id"]],
+        verb={"edit": "edit", "reason": "deny", "choose": "choose"}[view["callback_id"]],
         place=_checked_place(channel, thread_ts),
         reason=texts.get("reason", "").strip(),
+        rows=[int(option["value"]) for option in ticked],
     )
     return Submission(_checked_thread(thread), click, texts)
 

@@ -4,7 +4,7 @@ import json
 
 from pydantic_core import from_json
 
-from bot.thread.entries import Card
+from bot.thread.cards import Card
 from bot.views import modals
 from pipelines.log import too_deep
 from pipelines.tools.base import InvalidArgumentsError, Json, Tool, ToolError, brief

@@ -10,25 +10,28 @@ from bot.slack.markdown import defuse
 from bot.slack.prose import prose
 from bot.slack.text import escape
 from bot.thread import entries
+from bot.thread.cards import Batch, Card, CardPost, Copy
 from bot.thread.inputs import ThreadId
-from bot.thread.runs import requester
+from bot.thread.runs import own_words, requester, requests
+from bot.views.batches import batch_pieces
 from bot.views.cards import card_pieces
+from bot.views.results import receipt
 from pipelines.engine.records import ASSIGN, Call, Reply, Run
 from pipelines.events import LateResultEvent
 from pipelines.tools.base import Json
 
 DRAFT = "Draft for review"
 MAX_LISTED = 40
+MAX_QUOTED = 300  # characters of a request, on a copy
 
 
 def pieces(entry: entries.Entry, thread: ThreadId, link: Callable[[str], str]) -> list[Piece]:
     """`link` gives the permalink of one of the thread's messages."""
     match entry:
-        case entries.Card():
-            return card_pieces(entry, thread)
-        case entries.Copy():
-            origin = f"For {b.mention(requester(entry.card.run))} in <{link(entry.card.ts or thread.ts)}|this thread>"
-            return card_pieces(entry.card, thread, f"*Reminder* · {origin}" if entry.reminder else origin)
+        case CardPost():
+            return _card_or_batch(entry, thread)
+        case Copy():
+            return _card_or_batch(entry.original, thread, _origin(entry, link(entry.original.ts or thread.ts)))
         case entries.Redirect():
             why = b.context(f"I can no longer post in <{link(thread.ts)}|your thread>, so this comes to you here.")
             first, *rest = pieces(entry.entry, thread, link)
@@ -39,6 +42,9 @@ def pieces(entry: entries.Entry, thread: ThreadId, link: Callable[[str], str]) -
             return _judgement(entry.goalkeeper, entry.round)
         case entries.Answer():
             return b.framed(_answer_head(entry), b.prose_bodies(entry.reply.text), answer_foot(entry), entry.reply.text)
+        case entries.AsideAnswer():
+            foot = [b.context(f"*{escape(entry.agent)}* · aside · nothing was changed")]
+            return b.framed([], b.prose_bodies(entry.text), foot, entry.text)
         case entries.Failure():
             return _failure(entry.run)
         case entries.Notice():
@@ -51,6 +57,21 @@ def pieces(entry: entries.Entry, thread: ThreadId, link: Callable[[str], str]) -
             text = f"{entry.count} more {'alert' if entry.count == 1 else 'alerts'} joined this thread"
             return [Piece([b.context(f":bell: {text}")], text)]
     raise TypeError(f"{type(entry).__name__} is not a message")
+
+
+def _card_or_batch(post: CardPost, thread: ThreadId, origin: str = "") -> list[Piece]:
+    if isinstance(post, Batch):
+        return batch_pieces(post, thread, origin)
+    assert isinstance(post, Card)
+    return card_pieces(post, thread, origin)
+
+
+def _origin(copy: Copy, url: str) -> str:
+    """Whoever gets a copy has not read the thread, so it says who asked, and in which words."""
+    run = copy.original.run
+    words = own_words(requests(run)[0])[: 2 * MAX_QUOTED]
+    origin = f"For {b.mention(requester(run))} in <{url}|this thread>: {b.literal(words or '(no text)', MAX_QUOTED)}"
+    return f"*Reminder* · {origin}" if copy.reminder else origin
 
 
 def _late_result(late: LateResultEvent) -> list[Piece]:
@@ -72,7 +93,8 @@ def answer_foot(answer: entries.Answer) -> list[Json]:
         return []
     root = answer.run.root
     checked = f":white_check_mark: Verified in round {len(root.rounds)}" if root.ending == "passed" else "unverified"
-    return [b.context(f"{_name(answer.reply)} · {checked} · {_figures(answer.run)}")]
+    lines = [receipt(answer.run), f"{_name(answer.reply)} · {checked} · {_figures(answer.run)}"]
+    return [b.context(line) for line in lines if line]
 
 
 def _name(reply: Reply) -> str:
@@ -113,13 +135,14 @@ def _judgement(goalkeeper: Reply, number: int) -> list[Piece]:
     judged = goalkeeper.rounds[number - 1]
     assert judged.validator
     mark = ":white_check_mark:" if judged.verdict == "pass" else ":x:"
-    head = f"{_name(judged.validator.speaker)} · round {number} · {mark} *verdict: {judged.verdict}*"
+    verdict = "no verdict" if judged.malformed else f"verdict: {judged.verdict}"
+    head = f"{_name(judged.validator.speaker)} · round {number} · {mark} *{verdict}*"
     text = judged.validator.last_words
     if judged.check and judged.check.status != "ok":
         head += f", because the check {b.literal(judged.check.name)} failed"
         text = text.removeprefix("verdict: pass")
     text = text.removeprefix(f"verdict: {judged.verdict}").lstrip(" \n.:,")
-    return _small_print(head, text, f"Round {number}: {judged.verdict}")
+    return _small_print(head, text, f"Round {number}: {verdict.removeprefix('verdict: ')}")
 
 
 def _failure(run: Run) -> list[Piece]:

@@ -1,7 +1,7 @@
 """A thread's cards. One opens for each event in which the library waits for a person."""
 
 from bot.thread import events as t
-from bot.thread.entries import Card, CardEnding, CardKind, CardWarning, Copy
+from bot.thread.cards import Batch, Card, CardEnding, CardKind, CardPost, CardWarning, Copy
 from bot.thread.folds.base import Fold, handles
 from bot.thread.folds.outbox import Outbox
 from bot.thread.folds.writes import Writes
@@ -19,14 +19,24 @@ class Cards(Fold):
         self._writes = writes
         self.open: dict[str, Card] = {}  # by key
         self.of_run: dict[str, Card] = {}  # by key, open or settled
+        self.batches: dict[str, Batch] = {}  # likewise
         self.latest_for: dict[Call, Card] = {}
+        self.agent_notes: dict[Call, str] = {}
         self.changes = 0  # counts what may alter a card's terms, so that policy knows when to look again
-        self._definitions: dict[Call, str] = {}  # of each call's tool, when its latest card opened
+
+    def post(self, key: str) -> CardPost | None:
+        """The latest run's card or batch whose controls carry this key."""
+        post = self.batches.get(key) or self.of_run.get(key)
+        return None if isinstance(post, Card) and post.batch else post
+
+    def open_posts(self) -> list[CardPost]:
+        return list(dict.fromkeys(card.post for card in self.open.values()))
 
     def begin_run(self) -> None:
         self.of_run = {}
+        self.batches = {}
         self.latest_for = {}
-        self._definitions = {}
+        self.agent_notes = {}
 
     def end_run(self) -> None:
         for card in list(self.open.values()):
@@ -35,7 +45,7 @@ class Cards(Fold):
     def end_call(self, call: Call) -> None:
         """Close the call's card if it is still open, and warn on any card that asks to repeat the call."""
         card = self.latest_for.get(call)
-        if card and not card.final:
+        if card and card.is_open:
             has_result = call.status in ("ok", "error")
             self._close(card, "resolved" if has_result else "cancelled", note=call.status or "")
         if not call.starts:
@@ -43,27 +53,25 @@ class Cards(Fold):
         for other in self.open.values():
             if other.kind == "approval" and other.call and _is_same(other.call, call):
                 other.warning = "unsure" if call.signature in self._state.unsure else "ran"
-                other.revision += 1
+                other.note_change()
 
     # Opening: one handler for each kind of card
 
     @handles(e.RequireUserConfirmEvent)
     def _open_approval(self, event: e.RequireUserConfirmEvent) -> None:
         for asked in event.tool_calls:
-            call = self._call(event.reply_id, asked.id)
+            call = self._state.known_call(event.reply_id, asked.id)
             self._open("approval", call, warning=self._warning_for(call))
-            self._definitions[call] = event.definition
 
     @handles(e.RequireExternalExecutionEvent)
     def _open_question(self, event: e.RequireExternalExecutionEvent) -> None:
         for asked in event.tool_calls:
-            self._open("question", self._call(event.reply_id, asked.id))
+            self._open("question", self._state.known_call(event.reply_id, asked.id))
 
     @handles(e.RequireOutcomeEvent)
     def _open_outcome(self, event: e.RequireOutcomeEvent) -> None:
-        call = self._call(event.reply_id, event.tool_call.id)
+        call = self._state.known_call(event.reply_id, event.tool_call.id)
         self._open("outcome", call, reason=event.reason, warning="running" if event.still_running else "")
-        self._definitions[call] = call.definition
 
     @handles(e.RequireContinueEvent)
     def _open_limit(self, event: e.RequireContinueEvent) -> None:
@@ -75,19 +83,42 @@ class Cards(Fold):
         self.of_run[card.key] = card
         if call:
             card.arguments = call.arguments
+            card.definition = call.definition
+            card.starts = call.starts
+            card.agent_note = self.agent_notes.get(call, "")
+            card.replaces = self.latest_for.get(call)
             self.latest_for[call] = card
         self.changes += 1
         self._outbox.mark_waiting(self.open.values())
 
     def _warning_for(self, call: Call) -> CardWarning:
         assert self._state.run
-        if call.signature in self._state.unsure:
+        if self._state.unsure and call.signature in self._state.unsure:
             return "unsure"
-        if self._definitions.get(call, call.definition) != call.definition:
+        earlier = self.latest_for.get(call)
+        if earlier and earlier.definition != call.definition:
             return "changed"
         if any(other.starts and other.status and _is_same(other, call) for other in self._state.run.calls):
             return "ran"
         return "restored" if self._writes.log_doubted else ""
+
+    # Before a card is posted
+
+    @handles(t.CapsRead)
+    def _on_caps_read(self, event: t.CapsRead) -> None:
+        self.open[event.card].caps = event.caps
+        self.changes += 1
+
+    @handles(t.CardsBatched)
+    def _on_batched(self, event: t.CardsBatched) -> None:
+        cards = [self.open[key] for key in event.cards]
+        batch = self._outbox.add(
+            Batch, run=self._state.run, cards=cards, title=event.title, totals=event.totals, among=event.among
+        )
+        self.batches[batch.key] = batch
+        for card in cards:
+            card.batch = batch
+            del self._outbox.entries[card.key]
 
     # While a card is open
 
@@ -95,33 +126,37 @@ class Cards(Fold):
     def _on_terms(self, event: t.TermsSet) -> None:
         card = self.open[event.card]
         card.terms = event.terms
-        card.revision += 1
+        card.note_change()
 
     @handles(t.Voted)
     def _on_vote(self, event: t.Voted) -> None:
         card = self.open[event.card]
         card.votes.append(event.user)
-        card.revision += 1
+        card.note_change()
 
     @handles(t.CallEdited)
     def _on_edit(self, event: t.CallEdited) -> None:
-        card = self.latest_for[self._call(event.reply_id, event.call_id)]
+        call = self._state.known_call(event.reply_id, event.call_id)
+        card = self.latest_for[call]
         card.editor = event.user
         card.votes = [event.user]
+        card.agent_note = ""  # it was about other arguments
+        self.agent_notes.pop(call, None)
 
     @handles(t.CardCopied)
     def _on_copy(self, event: t.CardCopied) -> None:
-        card = self.open[event.card]
-        card.copied = True
-        card.reminded = card.reminded or event.reminder
+        post = self.post(event.card)
+        assert post
+        post.copied = True
+        post.reminded = post.reminded or event.reminder
         for place in event.places:
-            self._outbox.add(Copy, card=card, place=place, reminder=event.reminder)
+            self._outbox.add(Copy, original=post, place=place, reminder=event.reminder)
 
     @handles(t.AttemptEnded)
     def _on_attempt_ended(self, event: t.AttemptEnded) -> None:
         card = self.open[event.card]
         card.warning = ""
-        card.revision += 1
+        card.note_change()
 
     @handles(t.MessageHeard)
     def _on_message(self, event: t.MessageHeard) -> None:
@@ -130,18 +165,18 @@ class Cards(Fold):
 
     @handles(t.PostDeleted)
     def _on_post_deleted(self, event: t.PostDeleted) -> None:
-        for card in self.open.values():
-            if event.ts in card.messages:
-                self._outbox.post_again(card)
+        for post in self.open_posts():
+            if event.ts in post.messages:
+                self._outbox.post_again(post)
 
     @handles(t.LogDoubted)
     def _on_log_doubted(self, event: t.LogDoubted) -> None:
         for card in self.latest_for.values():
             card.doubted = True  # an open card too, since a click from before the loss may still be on its way
-            if card.kind == "approval" and not card.final:
+            if card.kind == "approval" and card.is_open:
                 card.warning = "restored"
         for card in self.open.values():
-            card.revision += 1  # in Slack it may show a decision that the log has lost, so it is drawn again
+            card.note_change()  # in Slack it may show a decision that the log has lost, so it is drawn again
 
     # Closing
 
@@ -150,17 +185,17 @@ class Cards(Fold):
         card = self.open[event.card]
         card.by = event.by
         card.settled_at = event.at
+        card.post.settled_at = event.at
+        card.shows_result = event.shows_result
         self._close(card, event.decision, event.note)
 
     def _close(self, card: Card, ending: CardEnding, note: str = "") -> None:
         del self.open[card.key]
         card.decision = ending
         card.note = note
+        card.note_change()
         self.changes += 1
         self._outbox.mark_waiting(self.open.values())
-
-    def _call(self, reply_id: str, call_id: str) -> Call:
-        return self._state.replies[reply_id].batch[call_id]
 
 
 def _is_same(one: Call, other: Call) -> bool:

@@ -38,6 +38,10 @@ class HeardMessages(Fold):
         if event.alert:
             self.alerts += 1
 
+    @handles(t.AsideAsked)
+    def _on_aside(self, event: t.AsideAsked) -> None:
+        self._note(event.msg.ts, event.msg.user, addressed=True)
+
     @handles(t.MessageUsed)
     def _on_message_used(self, event: t.MessageUsed) -> None:
         self._note(event.ts, event.user, addressed=True)

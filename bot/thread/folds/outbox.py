@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 from bot.thread import entries
 from bot.thread import events as t
-from bot.thread.entries import Card, Entry, Sent
+from bot.thread.cards import Card, CardPost
+from bot.thread.entries import Entry, Sent, ShownPiece
 from bot.thread.folds.base import Fold, handles
 from bot.thread.labels import Label
 from pipelines import events as e
@@ -86,11 +87,11 @@ class Outbox(Fold):
             self.add(entries.Failure, run=self._state.run)
         self._forget_finished_posts()
 
-    def post_again(self, card: Card) -> None:
-        card.posted = 0
-        card.ts = ""
-        card.messages = []
-        self.entries[card.key] = card
+    def post_again(self, post: CardPost) -> None:
+        post.posted = 0
+        post.ts = ""
+        post.messages = []
+        self.entries[post.key] = post
 
     @handles(e.VerdictEvent)
     def _on_verdict(self, event: e.VerdictEvent) -> None:
@@ -101,8 +102,8 @@ class Outbox(Fold):
         if event.down and not any(isinstance(entry, entries.Notice) for entry in self.entries.values()):
             self.add(entries.Notice, text=f"{event.reason} I will keep trying for ten minutes.")
 
-    @handles(e.ToolResultEvent, e.ModelReplyEvent, e.LateResultEvent)
-    def _on_files(self, event: e.ToolResultEvent | e.ModelReplyEvent | e.LateResultEvent) -> None:
+    @handles(e.ToolResultEvent, e.ModelReplyEvent, e.LateResultEvent, t.AsideCalled)
+    def _on_files(self, event: e.ToolResultEvent | e.ModelReplyEvent | e.LateResultEvent | t.AsideCalled) -> None:
         for file in event.files:
             self.add(entries.Upload, file=file)
 
@@ -143,8 +144,8 @@ class Outbox(Fold):
             self.stream = ""
         labels = [label for label in map(Label.parse, event.labels) if label.key in self.entries]
         # Only an entry's first and last pieces ever change.
-        if any(label.piece in (0, label.pieces - 1) for label in labels):
-            pieces = [(self.entries[label.key], label.piece) for label in labels]
+        if any(label.piece == 0 or label.is_last for label in labels):
+            pieces = [ShownPiece(self.entries[label.key], label.piece, label.is_last) for label in labels]
             looks = [label.look for label in labels]
             self.sent[event.channel, event.ts] = Sent(event.channel, event.ts, event.at, pieces, looks)
         for label in labels:
@@ -154,9 +155,9 @@ class Outbox(Fold):
     def _mark_posted(self, label: Label, ts: str) -> None:
         entry = self.entries[label.key]
         entry.posted = label.piece + 1
-        if entry.posted == label.pieces:
+        if label.is_last:
             del self.entries[label.key]
-        if isinstance(entry, Card):
+        if isinstance(entry, CardPost):
             entry.ts = ts
             entry.messages.append(ts)
 

@@ -45,17 +45,17 @@ class Writes(Fold):
     @handles(e.ToolStartEvent)
     def _on_start(self, event: e.ToolStartEvent) -> None:
         if event.effect != "read":
-            call = self._call(event.reply_id, event.tool_call.id)
+            call = self._state.known_call(event.reply_id, event.tool_call.id)
             self.awaited.add((call.id, call.starts))
 
     @handles(e.StartUndoneEvent)
     def _on_start_undone(self, event: e.StartUndoneEvent) -> None:
-        call = self._call(event.reply_id, event.call_id)
+        call = self._state.known_call(event.reply_id, event.call_id)
         self.awaited.discard((call.id, call.starts + 1))
 
     @handles(e.RequireOutcomeEvent)
     def _on_unknown_outcome(self, event: e.RequireOutcomeEvent) -> None:
-        self._note_unfinished(self._call(event.reply_id, event.tool_call.id))
+        self._note_unfinished(self._state.known_call(event.reply_id, event.tool_call.id))
 
     @handles(e.LateResultEvent)
     def _on_late_result(self, event: e.LateResultEvent) -> None:
@@ -69,9 +69,6 @@ class Writes(Fold):
     def _on_log_doubted(self, event: t.LogDoubted) -> None:
         self.log_doubted = True
         self.doubted_at = event.at
-
-    def _call(self, reply_id: str, call_id: str) -> Call:
-        return self._state.replies[reply_id].batch[call_id]
 
     def _note_unfinished(self, call: Call) -> None:
         if call.process:

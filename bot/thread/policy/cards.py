@@ -1,24 +1,39 @@
 """Keeps open cards up to date with the config, their votes and the clock."""
 
-from bot.config.schema import EVERYONE, ApprovalTable
+from bot.config.schema import EVERYONE
 from bot.slack.blocks import mentions
+from bot.thread import approvals
 from bot.thread import events as t
-from bot.thread import rights
-from bot.thread.entries import Card
+from bot.thread.cards import Card, CardPost
 from bot.thread.policy import settle
+from bot.thread.policy.new_cards import introduce_cards
 from bot.thread.rights import Facts
 from bot.thread.state import ThreadState
 from pipelines.events import Event
 
 
 def update_cards(state: ThreadState, facts: Facts) -> list[Event]:
-    """Give each open card its current terms, then expire it, approve it, or send its copies, as is due."""
+    """The events of the first of these steps that has any. Call it again until it returns none."""
+    return introduce_cards(state, facts) or _update_terms_and_settle(state, facts) or _send_copies(state, facts)
+
+
+def next_deadline(state: ThreadState) -> float | None:
+    """When `update_cards` will next have something to do by the clock alone."""
+    times = [card.terms.expires for card in state.cards.open.values() if card.terms]
+    for post in state.cards.open_posts():
+        terms = post.open_cards[0].terms
+        if terms and terms.remind and not post.reminded:
+            times.append(terms.remind)
+    return min(times, default=None)
+
+
+def _update_terms_and_settle(state: ThreadState, facts: Facts) -> list[Event]:
     events: list[Event] = []
     for card in state.cards.open.values():
-        policy = rights.policy_for(card, facts, card.arguments)
-        terms = rights.terms_for(state, facts, card, policy)
-        votes = rights.valid_votes(state, facts, card, terms)
-        terms.void = [user for user in card.votes if user not in votes]
+        if not card.terms:
+            continue
+        terms = approvals.terms_for(state, facts, card, approvals.policy_for(state, facts, card))
+        votes = [user for user in card.votes if user not in terms.void]
         if terms != card.terms:
             events.append(t.TermsSet(card=card.key, terms=terms))
         if facts.now >= terms.expires:
@@ -27,37 +42,35 @@ def update_cards(state: ThreadState, facts: Facts) -> list[Event]:
                 break  # that stops the run, and with it the other cards
         elif len(votes) >= terms.quorum:
             events += settle.approve(card, votes)
-        else:
-            events += _copies(card, policy, terms, facts)
     return events
 
 
-def next_deadline(state: ThreadState) -> float | None:
-    """When `update_cards` will next have something to do by the clock alone."""
-    times = []
-    for card in state.cards.open.values():
+def _send_copies(state: ThreadState, facts: Facts) -> list[Event]:
+    events: list[Event] = []
+    for post in state.cards.open_posts():
+        card = post.open_cards[0]  # a batch's rows were all under one policy when it was made
         if card.terms:
-            times.append(card.terms.expires)
-            if card.terms.remind and not card.reminded:
-                times.append(card.terms.remind)
-    return min(times, default=None)
+            events += _copies(post, card, approvals.policy_for(state, facts, card).notify, facts)
+    return events
 
 
-def _copies(card: Card, policy: ApprovalTable, terms: t.Terms, facts: Facts) -> list[Event]:
-    if terms.remind and facts.now >= terms.remind and not card.reminded:
+def _copies(post: CardPost, card: Card, notify: list[str], facts: Facts) -> list[Event]:
+    assert card.terms
+    if card.terms.remind and facts.now >= card.terms.remind and not post.reminded:
         return [
-            t.CardCopied(card=card.key, places=_places(policy.notify or ["dm"], card, terms, facts), reminder=True),
-            t.NoticeAdded(text=f"Still waiting for {mentions(terms.approvers)} to decide."),
+            t.CardCopied(card=post.key, places=_places(notify or ["dm"], card, facts), reminder=True),
+            t.NoticeAdded(text=f"Still waiting for {mentions(card.terms.approvers)} to decide."),
         ]
-    if policy.notify and not card.copied:
-        return [t.CardCopied(card=card.key, places=_places(policy.notify, card, terms, facts))]
+    if notify and not post.copied:
+        return [t.CardCopied(card=post.key, places=_places(notify, card, facts))]
     return []
 
 
-def _places(notify: list[str], card: Card, terms: t.Terms, facts: Facts) -> list[str]:
+def _places(notify: list[str], card: Card, facts: Facts) -> list[str]:
     """The channels to notify and, for "dm", each approver who can still vote."""
+    assert card.terms
     channels = [place for place in notify if place not in ("dm", facts.channel)]
     if "dm" not in notify:
         return channels
-    people = facts.members(terms.approvers) - {*terms.barred, *card.votes, EVERYONE}
+    people = facts.members(card.terms.approvers) - {*card.terms.barred, *card.votes, EVERYONE}
     return channels + sorted(people)

@@ -2,9 +2,9 @@
 
 from bot.slack.blocks import mentions
 from bot.slack.text import escape
+from bot.thread import approvals, rights
 from bot.thread import events as t
-from bot.thread import rights
-from bot.thread.entries import Card
+from bot.thread.cards import Batch, Card
 from bot.thread.inputs import Click
 from bot.thread.policy import settle
 from bot.thread.policy.common import PolicyResult, guest_note
@@ -14,20 +14,51 @@ from pipelines import events as e
 from pipelines.engine.records import signature
 from pipelines.tools.base import ToolError
 
+_NO_SUCH_CHOICE = "That is not one of this card's choices."
+
 
 def on_click(state: ThreadState, facts: Facts, person: Person, click: Click) -> PolicyResult:
-    card = state.cards.open.get(click.card)
-    if not card or not card.terms:
-        return PolicyResult(private="That card is already settled, so your click changed nothing.")
-    if card.kind == "approval" and click.verb == "deny" and rights.may_deny(card, facts, person):
-        result = _deny(card, person, click.reason)
-    elif why_not := _why_not_allowed(state, facts, person, card.terms):
-        result = PolicyResult(private=why_not)
+    post = state.cards.post(click.card)
+    if isinstance(post, Batch) and post.is_open:
+        result = _on_batch(state, facts, person, click, post)
+    elif isinstance(post, Card) and post.is_open and post.terms:
+        result = _on_card(state, facts, person, click, post)
     else:
-        result = _choose(state, facts, person, click, card)
+        return PolicyResult(private="That card is already settled, so your click changed nothing.")
     if result.events:
         result.events = guest_note(state, person) + result.events
     return result
+
+
+def _on_card(state: ThreadState, facts: Facts, person: Person, click: Click, card: Card) -> PolicyResult:
+    assert card.terms
+    if card.kind == "approval" and click.verb == "deny" and rights.may_deny(card, facts, person):
+        return _deny(card, person, click.reason)
+    if why_not := _why_not_allowed(state, facts, person, card.terms):
+        return PolicyResult(private=why_not)
+    return _choose(state, facts, person, click, card)
+
+
+def _on_batch(state: ThreadState, facts: Facts, person: Person, click: Click, batch: Batch) -> PolicyResult:
+    """A click on a batch is a click on each of its open rows. The person is told if that did nothing on all of them."""
+    if click.verb not in ("approve", "deny", "choose"):
+        return PolicyResult(private=_NO_SUCH_CHOICE)
+    results = []
+    for row, card in enumerate(batch.cards):
+        if card.is_open and click.verb == "choose":
+            results.append(_on_chosen_row(state, facts, person, card, is_ticked=row in click.rows))
+        elif card.is_open:
+            results.append(_on_card(state, facts, person, click, card))
+    events = [event for result in results for event in result.events]
+    return PolicyResult(events, "" if events else results[0].private)
+
+
+def _on_chosen_row(state: ThreadState, facts: Facts, person: Person, card: Card, *, is_ticked: bool) -> PolicyResult:
+    """Only an approver may choose. Otherwise a requester who meant to approve some rows would only deny the rest."""
+    assert card.terms
+    if why_not := _why_not_allowed(state, facts, person, card.terms):
+        return PolicyResult(private=why_not)
+    return _vote(card, person) if is_ticked else _deny(card, person, "")
 
 
 def _why_not_allowed(state: ThreadState, facts: Facts, person: Person, terms: t.Terms) -> str:
@@ -59,7 +90,7 @@ def _choose(state: ThreadState, facts: Facts, person: Person, click: Click, card
             return PolicyResult(settle.answer(card, person.id, card.arguments["choices"][click.choice]))
         case "limit", "continue":
             return PolicyResult(settle.continue_run(card, person.id))
-    return PolicyResult(private="That is not one of this card's choices.")
+    return PolicyResult(private=_NO_SUCH_CHOICE)
 
 
 def _deny(card: Card, person: Person, reason: str) -> PolicyResult:
@@ -82,22 +113,25 @@ def _edit(state: ThreadState, facts: Facts, person: Person, click: Click, card: 
         return PolicyResult(private="That tool is unavailable now, so the edit cannot be checked.")
     try:
         arguments = tool.check(click.arguments)
-        ruling = rights.review(state, facts, card.call, tool, arguments)
+        ruling = approvals.review(state, facts, card.call, tool, arguments)
     except ToolError as error:
         return PolicyResult(private=f"Your edit was not applied. {escape(str(error))}")
     if signature(tool.name, arguments) == card.call.signature:  # nothing was changed, so saving is just a vote
         return _vote(card, person)
     if ruling.approval == "deny":
         return PolicyResult(private=f"Your edit was not applied. {escape(ruling.reason)}")
-    policy = rights.policy_for(card, facts, arguments)
-    if rights.terms_for(state, facts, card, policy, editor=person.id).too_few:
+    policy = approvals.own_policy(card, facts, arguments)
+    if approvals.terms_under(state, facts, card, policy, editor=person.id).too_few:
         return PolicyResult(private="Your edit was not applied: too few people would be left who may approve it.")
 
     edited = e.ToolCall(id=card.call.id, name=tool.name, input=arguments)
+    ask_again = e.RequireUserConfirmEvent(
+        reply_id=card.reply_id, tool_calls=[edited], definition=card.definition, effect=tool.effect
+    )
     return PolicyResult(
         [
             t.CardSettled(card=card.key, decision="edited", by=[person.id]),
-            e.RequireUserConfirmEvent(reply_id=card.reply_id, tool_calls=[edited], definition=card.call.definition),
+            ask_again,
             t.CallEdited(reply_id=card.reply_id, call_id=card.call.id, user=person.id),
         ]
     )

@@ -24,6 +24,18 @@ def guest_note(state: ThreadState, person: Person) -> list[Event]:
     return [t.GuestNoted(user=person.id, guest=person.guest)]
 
 
+def as_request(state: ThreadState, msg: t.SlackMsg) -> t.SlackMsg:
+    """A person's message, as it starts a run or corrects the live one."""
+    request = msg.model_copy(update={"for_everyone": state.live is not None})
+    # A message can become a request after it was context, as when an edit adds the mention. It is not told twice.
+    was_quoted = msg.ts in state.heard.seen and any(
+        (old.time, old.content) == (msg.time, msg.content) for old in state.messages
+    )
+    if was_quoted and not state.live:
+        request.content = f"My message of {msg.time}, quoted above, is a request to you."
+    return request
+
+
 def is_overtaken(state: ThreadState, ts: str) -> bool:
     """Whether a stop that was sent after this message has been heard before it."""
     stop = state.heard.last_stop

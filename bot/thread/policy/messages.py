@@ -1,4 +1,4 @@
-"""What a message does: it starts or steers a run, settles cards, or is only context."""
+"""What a message does: it starts or corrects a run, answers a question, starts an aside, or is only context."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from bot.thread import events as t
 from bot.thread import rights
 from bot.thread.inputs import MAX_MESSAGE, Message
 from bot.thread.policy import settle
-from bot.thread.policy.common import PolicyResult, guest_note, is_overtaken, overtaken_notice
+from bot.thread.policy.asides import starts_aside
+from bot.thread.policy.common import PolicyResult, as_request, guest_note, is_overtaken, overtaken_notice
 from bot.thread.rights import Facts, Person
 from bot.thread.state import ThreadState
 from pipelines.events import Event
@@ -71,30 +72,22 @@ def refusal(state: ThreadState, facts: Facts, person: Person, message: Message) 
 
 
 def _on_refused(state: ThreadState, facts: Facts, person: Person, read: ReadMessage, refused: Refusal) -> PolicyResult:
-    """An approver who may not ask can still withdraw cards by writing. Any other refused message is context."""
+    """An approver who may not ask can still start an aside. Any other refused message is context."""
     message = read.message
-    if refused is Refusal.NOT_AN_ASKER and (withdrawals := _withdrawals(state, facts, person, message)):
-        return PolicyResult([t.MessageUsed(ts=read.msg.ts, user=person.id), *withdrawals])
+    if refused is Refusal.NOT_AN_ASKER and not message.too_long and starts_aside(state, facts, person):
+        return PolicyResult([t.AsideAsked(msg=read.msg)])
     expects_answer = message.direct or message.too_long
     return PolicyResult(_as_context_if_wanted(state, read), refused.value if expects_answer else "")
 
 
 def _on_accepted(state: ThreadState, facts: Facts, person: Person, read: ReadMessage) -> list[Event]:
-    """The message withdraws the cards that its author may deny. It answers a question, or else is a request."""
-    withdrawals = _withdrawals(state, facts, person, read.message)
     answer = _answer(state, facts, person, read.message)
     if answer and not read.message.files:  # files can reach the model only in a request
-        return [t.MessageUsed(ts=read.msg.ts, user=person.id), *withdrawals, *answer]
-    request = t.MessageHeard(msg=_unless_quoted(state, read.msg), caught_up=read.earlier is not None)
-    return [*_earlier(read), *_old_reactions(state, read), request, *withdrawals, *answer]
-
-
-def _withdrawals(state: ThreadState, facts: Facts, person: Person, message: Message) -> list[Event]:
-    events: list[Event] = []
-    for card in state.cards.open.values():
-        if card.kind == "approval" and rights.may_deny(card, facts, person):
-            events += settle.refuse(card, "withdrawn", [person.id], f"{person.name} wrote: {message.text}")
-    return events
+        return [t.MessageUsed(ts=read.msg.ts, user=person.id), *answer]
+    if not answer and starts_aside(state, facts, person):
+        return [t.AsideAsked(msg=read.msg)]
+    request = t.MessageHeard(msg=as_request(state, read.msg), caught_up=read.earlier is not None)
+    return [*_earlier(read), *_old_reactions(state, read), request, *answer]
 
 
 def _answer(state: ThreadState, facts: Facts, person: Person, message: Message) -> list[Event]:
@@ -127,10 +120,3 @@ def _old_reactions(state: ThreadState, read: ReadMessage) -> list[Event]:
     if users is None or {("", user) for user in users} == state.heard.stop_reactions:
         return []
     return [t.OldReactions(users=users)]
-
-
-def _unless_quoted(state: ThreadState, msg: t.SlackMsg) -> t.SlackMsg:
-    """A message can become a request after it was context, as when an edit adds the mention. It is not told twice."""
-    if msg.ts in state.heard.seen and any((old.time, old.content) == (msg.time, msg.content) for old in state.messages):
-        return msg.model_copy(update={"content": f"My message of {msg.time}, quoted above, is a request to you."})
-    return msg

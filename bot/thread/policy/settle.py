@@ -1,7 +1,7 @@
 """The ways to settle a card. Each gives two events: one closes the card, and one tells the library."""
 
 from bot.thread import events as t
-from bot.thread.entries import Card
+from bot.thread.cards import Card
 from pipelines import events as e
 
 
@@ -10,7 +10,7 @@ def approve(card: Card, votes: list[str]) -> list[e.Event]:
     if card.kind == "outcome":
         return resolve(card, "again", votes)
     result = e.ConfirmResult(confirmed=True, tool_call=_shown_call(card))
-    settled = t.CardSettled(card=card.key, decision="approved", by=votes)
+    settled = t.CardSettled(card=card.key, decision="approved", by=votes, shows_result=True)
     return [settled, e.UserConfirmResultEvent(reply_id=card.reply_id, confirm_results=[result])]
 
 
@@ -24,7 +24,7 @@ def refuse(card: Card, how: e.Refusal, by: list[str], reason: str, note: str = "
 def resolve(card: Card, decision: t.Decision, by: list[str]) -> list[e.Event]:
     """Settle an outcome card."""
     outcome = decision if decision in ("happened", "again") else "skip"
-    settled = t.CardSettled(card=card.key, decision=decision, by=by)
+    settled = t.CardSettled(card=card.key, decision=decision, by=by, shows_result=decision == "again")
     return [settled, e.OutcomeEvent(reply_id=card.reply_id, call_id=_shown_call(card).id, outcome=outcome)]
 
 

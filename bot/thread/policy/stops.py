@@ -1,10 +1,12 @@
 """What a stop does. It ends a run that was asked for before it, and never a later one."""
 
+import math
 from collections.abc import Sequence
 
 from bot.thread import events as t
 from bot.thread import rights
 from bot.thread.inputs import Stop
+from bot.thread.policy.asides import end_asides
 from bot.thread.policy.common import PolicyResult
 from bot.thread.rights import Facts, Person
 from bot.thread.runs import asked_at
@@ -21,7 +23,7 @@ def on_stop(
     run = state.live
     if stop.user and not rights.may_ask(state, facts, person):
         return PolicyResult(private="Only people who may ask me here may stop a run." if person.human else "")
-    if stop.card and not (run and stop.card in state.cards.of_run):
+    if stop.card and not (run and state.cards.post(stop.card)):
         return PolicyResult(private="That card's run has already ended.")
     if run and stop.target and float(stop.target) < asked_at(run):  # a reaction to a message of an earlier run
         return PolicyResult(private=NOTHING_TO_STOP)
@@ -29,8 +31,10 @@ def on_stop(
     ends_run = run is not None and float(stop.ts) >= asked_at(run)
     events = _record(stop, overtaken, ends_run=ends_run)
     if not ends_run:
-        return PolicyResult(events, "" if overtaken else NOTHING_TO_STOP)
-    return PolicyResult([*events, UserInterruptEvent(by=stop.user, reason="" if stop.user else "by an operator")])
+        asides = end_asides(state, before=float(stop.ts))
+        return PolicyResult(events + asides, "" if overtaken or asides else NOTHING_TO_STOP)
+    interrupt = UserInterruptEvent(by=stop.user, reason="" if stop.user else "by an operator")
+    return PolicyResult([*events, *end_asides(state, before=math.inf), interrupt])
 
 
 def _record(stop: Stop, overtaken: Sequence[str], *, ends_run: bool) -> list[Event]:

@@ -1,0 +1,105 @@
+"""What a card shows besides its call, so that it can be judged: the agent's note, the preview and the caps."""
+
+from difflib import unified_diff
+
+from bot.config.schema import in_units
+from bot.config.titles import cents_arguments
+from bot.slack import blocks as b
+from bot.slack.lengths import clip
+from bot.slack.text import visible
+from bot.thread.amounts import show_amount
+from bot.thread.cards import Card
+from bot.thread.events import CapUse, Preview
+from bot.thread.previews import excerpt
+from bot.views.values import Element, boxes, line, span
+from pipelines.tools.base import Json
+
+MAX_NOTE = 600  # characters
+MAX_COMPARED_LINES = 2_000  # comparing takes quadratic time at worst
+_IN_FILE = "The whole preview is in the file preview.txt, in the thread."
+
+
+def agent_note(card: Card, limit: int = MAX_NOTE) -> list[Json]:
+    """The spans of the agent's note. Its author is named, because nothing has checked what it says."""
+    if not (card.call and card.agent_note):
+        return []
+    words = clip(visible(card.agent_note[: 2 * limit]), limit)
+    return [span(f"{clip(card.call.reply.name, 60)} says: ", "italic"), span(words)]
+
+
+def preview_elements(card: Card) -> list[Element]:
+    preview = card.preview
+    if not preview:
+        return []
+    elements = []
+    if card.preview_has_changed and card.replaces and card.replaces.preview:
+        elements += [line(span("What changed", "bold")), *boxes(_changes(card.replaces.preview, preview))]
+    title = "Preview" if preview.digest else "The preview failed"
+    elements.append(line(span(title, "bold"), span(f" ({preview.tool}, run by Touchline)")))
+    elements += boxes(excerpt(preview.text, in_row=False).text or "(no output)")
+    if card.preview_in_file:
+        elements.append(line(span(_IN_FILE, "italic")))
+    return elements
+
+
+def preview_in_row(card: Card) -> list[Json]:
+    """The spans of a row's preview. Each text is one line, so it cannot pose as another row."""
+    if not card.preview:
+        return []
+    spans = _preview_line("Preview", card.preview)
+    if card.preview_in_file:
+        spans.append(span(" (whole in preview.txt)", "italic"))
+    if card.preview_has_changed and card.replaces and card.replaces.preview:
+        spans += _preview_line("Earlier preview", card.replaces.preview)
+    return spans
+
+
+def cap_left(use: CapUse, title: str) -> str:
+    """How much of a cap was left when the card opened, in mrkdwn."""
+    return f"{cap_name(use)}: {_amount(use, use.left, title)} of {cap_size(use, title)} left"
+
+
+def cap_name(use: CapUse) -> str:
+    each = " for each " + " and ".join(b.literal(name, 30) for name in use.by[:3]) if use.by else ""
+    return f"Cap per {in_units(use.per)}{each}"
+
+
+def cap_size(use: CapUse, title: str) -> str:
+    size = _amount(use, use.max, title)
+    if not use.sum:
+        return f"{size} call" if use.max == 1 else f"{size} calls"
+    return size if use.sum in cents_arguments(title) else f"{size} in {b.literal(use.sum, 30)}"
+
+
+def past_cap(use: CapUse, card: Card) -> str:
+    """What passing a cap means for the card's call."""
+    if card.terms and use.key in card.terms.over:
+        return "approving lets it pass"
+    if use.over == "deny":
+        return "it will be refused unless there is room by then"
+    return "that takes another approval" + ("" if use.over == "ask" else f", from {b.literal(use.over, 30)}")
+
+
+def _amount(use: CapUse, amount: float, title: str) -> str:
+    return show_amount(amount, as_cents=use.sum in cents_arguments(title))
+
+
+def _preview_line(label: str, preview: Preview) -> list[Json]:
+    failed = "" if preview.digest else " failed"
+    return [span(f"\n{label}{failed}: ", "italic"), span(excerpt(preview.text, in_row=True).text or "(no output)")]
+
+
+def _changes(before: Preview, after: Preview) -> str:
+    """The lines that were removed and added."""
+    old_lines = before.text.splitlines()
+    new_lines = after.text.splitlines()
+    same = 0
+    while same < min(len(old_lines), len(new_lines)) and old_lines[same] == new_lines[same]:
+        same += 1
+    end = same + MAX_COMPARED_LINES
+    compared = list(unified_diff(old_lines[same:end], new_lines[same:end], n=0, lineterm=""))[2:]
+    changed = [f"{row[0]} {row[1:]}" for row in compared if not row.startswith("@@")]
+    if not changed:
+        return "(The change is in the line endings, or in a part that was cut.)"
+    shown = excerpt("\n".join(changed), in_row=False)
+    return shown.text if shown.is_whole else f"{shown.text}\n…"
