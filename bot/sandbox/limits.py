@@ -13,6 +13,7 @@ _LONGEST = {
     "actions": {"elements": 25},
     "button": {"text": 75, "value": 2000},
     "overflow": {"options": 5},
+    "checkboxes": {"options": 10, "initial_options": 10},
     "plan": {"tasks": 50},
     "plain_text": {"text": 3000},
     "mrkdwn": {"text": 3000},
@@ -20,7 +21,7 @@ _LONGEST = {
     "text": {"text": 12000},
     "plain_text_input": {"initial_value": 3000},
     "modal": {"title": 24, "submit": 24, "close": 24},
-    "option": {"text": 75, "value": 150},
+    "option": {"text": 75, "description": 75, "value": 150},
 }
 _ANYWHERE = {"action_id": 255, "block_id": 255, "private_metadata": 3000}
 
@@ -51,13 +52,24 @@ def check_blocks(holder: Json, max_blocks: int, error: str) -> None:
             value = part.get(field)
             value = value["text"] if isinstance(value, dict) else value
             check_length(limit, value or "", error, f"{kind}.{field}")
-            if value in ("", []) and field in ("text", "elements", "options"):
+            if value in ("", []) and field in ("text", "elements", "options", "initial_options", "description"):
                 raise Refusal(error, f"{kind}.{field} is empty")
+        if kind == "checkboxes":
+            _check_options(part, error)
     for number, block in enumerate(blocks):
         block.setdefault("block_id", f"auto{number}")
     _check_unique("block_id", blocks, error)
     for block in blocks:
         _check_unique("action_id", block.get("elements", []), error)
+
+
+def _check_options(checkboxes: Json, error: str) -> None:
+    options = checkboxes.get("options")
+    if not options:
+        raise Refusal(error, "checkboxes.options is empty")
+    _check_unique("value", options, error)
+    if any(option not in options for option in checkboxes.get("initial_options", [])):
+        raise Refusal(error, "each of initial_options must equal one of options")
 
 
 def _check_unique(key: str, siblings: list[Json], error: str) -> None:

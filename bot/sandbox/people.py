@@ -69,8 +69,11 @@ class People:
             origin = {"container": {"type": "view", "view_id": source["id"]}, "view": source}
         await self._interact(user, {"type": "block_actions", "actions": [action], **origin})
 
-    async def submit(self, user: str, values: Mapping[str, str]) -> dict[str, str]:
-        """Submit the user's modal. The values, and the errors that keep it open, are by block id."""
+    async def submit(self, user: str, values: Mapping[str, str | list[str]]) -> dict[str, str]:
+        """Submit the user's modal. The values, and the errors that keep it open, are by block id.
+
+        Checkboxes take the list of the ticked options' values. An input that is left out stays as it began.
+        """
         view = find(self.workspace.modals, user, "view_not_found")
         inputs = [block for block in view["blocks"] if block["type"] == "input"]
         state = {}
@@ -78,8 +81,7 @@ class People:
         for block in inputs:
             block_id = block["block_id"]
             element = block["element"]
-            initial = element.get("initial_value") or element.get("initial_option", {}).get("value")
-            value = values.get(block_id, initial) or None
+            value = values.get(block_id, _initial_value(element)) or None
             state[block_id] = {element.get("action_id", block_id): _input_state(element, value)}
             if value is None and not block.get("optional"):
                 errors[block_id] = "This field is required."
@@ -125,8 +127,19 @@ class People:
         return answer
 
 
-def _input_state(element: Json, value: str | None) -> Json:
+def _initial_value(element: Json) -> str | list[str] | None:
+    if element["type"] == "checkboxes":
+        return [option["value"] for option in element.get("initial_options", [])]
+    value: str | None = element.get("initial_value") or element.get("initial_option", {}).get("value")
+    return value
+
+
+def _input_state(element: Json, value: str | list[str] | None) -> Json:
     """How a submitted view reports the value of one input."""
+    if element["type"] == "checkboxes":
+        options = {option["value"]: option for option in element["options"]}
+        ticked = [find(options, each, "no_such_option") for each in value or []]
+        return {"type": "checkboxes", "selected_options": ticked}
     if "options" not in element:
         return {"type": element["type"], "value": value}
     chosen = next((option for option in element["options"] if option["value"] == value), None)

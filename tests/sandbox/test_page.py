@@ -6,13 +6,20 @@ from PIL import Image
 from playwright.async_api import expect
 from slack_bolt.response import BoltResponse
 
-from bot.sandbox.workspace import ALICE, BOB, BOT, ONCALL, OPS, TEAM
+from bot.sandbox.webapi import checked_view
+from bot.sandbox.workspace import ALICE, BOB, BOT, ONCALL, OPS, TEAM, Refusal
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 
 def plain(text):
     return {"type": "plain_text", "text": text}
+
+
+def checkboxes(name, options, ticked):
+    element = {"type": "checkboxes", "action_id": "ticked", "options": options}
+    element |= {"initial_options": ticked} if ticked else {}
+    return {"type": "input", "block_id": name, "label": plain(name), "element": element, "optional": True}
 
 
 @pytest.fixture
@@ -151,6 +158,37 @@ async def test_a_menu_opens_a_modal_that_shows_its_errors(client, app, tab, post
     await tab.keyboard.press("Enter")
     await expect(tab.get_by_role("dialog")).to_be_hidden()
     assert (await app.hears("view_submission"))["view"]["state"]["values"]["version"]["text"]["value"] == "v2"
+
+
+async def test_checkboxes_begin_as_given_and_submit_what_is_ticked(client, app, tab, post):
+    await post({"type": "actions", "elements": [{"type": "button", "text": plain("Choose"), "action_id": "choose"}]})
+    await tab.get_by_role("button", name="Choose").click()
+    tea, milk, jam = [{"text": plain(name), "value": name} for name in ("tea", "milk", "jam")]
+    milk["description"] = plain("a pint")
+    blocks = [checkboxes("drinks", [tea, milk], [tea]), checkboxes("food", [jam], [jam])]
+    view = {"type": "modal", "title": plain("Choose"), "submit": plain("Save"), "blocks": blocks}
+    await client.views_open(trigger_id=(await app.hears("block_actions"))["trigger_id"], view=view)
+
+    await tab.get_by_label("a pint").check()
+    await tab.get_by_label("jam").uncheck()
+    await tab.get_by_role("button", name="Save").click()
+    values = (await app.hears("view_submission"))["view"]["state"]["values"]
+    assert values["drinks"]["ticked"]["selected_options"] == [tea, milk]
+    assert values["food"]["ticked"]["selected_options"] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "ticked", "reason"),
+    [
+        ([{"text": plain("a"), "value": str(number)} for number in range(11)], [], "the limit is 10"),
+        ([{"text": plain("a"), "value": "a", "description": plain("x" * 76)}], [], "the limit is 75"),
+        ([{"text": plain("a"), "value": "a"}] * 2, [], "value is repeated"),
+        ([{"text": plain("a"), "value": "a"}], [{"text": plain("b"), "value": "a"}], "must equal one of options"),
+    ],
+)
+def test_checkboxes_that_slack_would_refuse_are_refused(options, ticked, reason):
+    with pytest.raises(Refusal, match=reason):
+        checked_view({"type": "modal", "submit": plain("Save"), "blocks": [checkboxes("rows", options, ticked)]})
 
 
 async def test_a_stream_shows_as_it_grows_with_a_title_and_a_stop_button(client, app, tab, post):

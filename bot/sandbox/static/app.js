@@ -81,7 +81,10 @@ function drawThread() {
 function modalForm(modal) {
   async function submit(event) {
     event.preventDefault();
-    const errors = (await act("submit", { values: Object.fromEntries(new FormData(event.target)) })) ?? {};
+    const data = new FormData(event.target);
+    const values = Object.fromEntries(data);
+    for (const { name } of event.target.querySelectorAll("[type=checkbox]")) values[name] = data.getAll(name);
+    const errors = (await act("submit", { values })) ?? {};
     for (const input of event.target.querySelectorAll(".input")) {
       input.querySelector(".error").textContent = errors[input.querySelector("[name]").name] ?? "";
     }

@@ -18,16 +18,29 @@ function control(element, block, source) {
   return link(element.url, button);
 }
 
-function input({ block_id: name, element, label, hint, optional }) {
+function checkboxes(name, { options, initial_options: ticked = [] }) {
+  return options.map(({ value, text, description }) => h("label.choice", {},
+    h("input", { type: "checkbox", name, value, checked: ticked.some((option) => option.value === value) }),
+    h("span", {}, textObject(text), description && h("small", {}, textObject(description)))));
+}
+
+function field(name, element) {
   const value = element.initial_value ?? element.initial_option?.value ?? "";
   const placeholder = element.placeholder?.text ?? "";
   const options = element.options?.map((option) => h("option", { value: option.value }, option.text.text));
-  const field = options
+  const box = options
     ? h("select", { name }, h("option", { value: "" }, placeholder), options)
     : h(element.multiline ? "textarea" : "input", { name, placeholder, rows: 5, maxLength: element.max_length ?? 3000 });
-  field.value = value;
+  box.value = value;
+  return box;
+}
+
+function input({ block_id: name, element, label, hint, optional }) {
   const caption = h("span", {}, h("strong", {}, textObject(label)), optional && " (optional)");
-  return h("div.input", {}, h("label", {}, caption, field), h("small", {}, textObject(hint)), h("small.error", { role: "alert" }));
+  const body = element.type === "checkboxes"
+    ? h("fieldset", {}, h("legend", {}, caption), checkboxes(name, element))
+    : h("label", {}, caption, field(name, element));
+  return h("div.input", {}, body, h("small", {}, textObject(hint)), h("small.error", { role: "alert" }));
 }
 
 function plan({ title, tasks = [] }) {
