@@ -72,6 +72,21 @@ Streaming ts=""
 TermsSet card terms
 Used ts user
 Voted card user
+RequireUserConfirmEvent effect="write"
+ToolResultEvent effect=null
+VerdictEvent malformed=false
+Settled shows_result=false
+AsideAsked msg
+AsideCalled agent user tool_call status content files=[]
+AsideEnded ts ending agent="" answer=""
+CapsReached call_id caps
+CapsRead card caps
+CardsBatched cards title="" totals=[] among=0
+PreviewChanged call_id preview
+PreviewTaken card preview
+PreviewsAttached cards
+SharesReserved call_id id amounts
+SharesReturned id
 """
 
 INPUTS = """
@@ -82,6 +97,7 @@ trigger id ts name prompt owner alert="" maker="" shared=false
 late id result
 stray id channel ts labels=[]
 deletion id ts
+click rows=[]
 """
 
 # What events and inputs hold, and what is stored outside the logs. These names are of classes, and are not stored.
@@ -98,6 +114,11 @@ SlackMsg name content role="request" time="" ts="" user="" owner=""
 Terms approvers as_requester=false quorum=1 barred=[] void=[] expires remind=0 too_few=false
 ToolCall id name input
 Usage model="" input=0 output=0 cost=0
+Msg for_everyone=false
+SlackMsg for_everyone=false
+Terms title="" over=[]
+CapUse key sum=null by=[] max per over left passes=false
+Preview tool text digest=""
 """
 
 # Every value of a field that has a fixed set of them.
@@ -113,7 +134,8 @@ request update context
 happened again skip
 approved denied edited withdrawn expired answered happened again skipped continued
 thread copies progress
-approve deny edit happened again skip answer continue
+approve deny edit choose happened again skip answer continue
+answered told failed stopped
 """
 
 # Docket's tasks, with their arguments in order.

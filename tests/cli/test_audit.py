@@ -61,6 +61,8 @@ async def test_each_call_has_a_row_with_who_asked_who_decided_and_what_ran(world
         "answered_by": [],
         "arguments": world.tools.calls("deploy")[0],
         "proposed": {"service": "api", "version": "latest"},
+        "preview": None,
+        "note_for_approver": None,
     }
     assert (denied["run"], denied["denied_by"], denied["starts"], denied["status"]) == ("r2", [BOB], 0, "denied")
     assert (waiting["starts"], waiting["status"]) == (0, "waiting")

@@ -74,6 +74,7 @@ async def test_the_model_hears_answers_reasons_withdrawals_and_expiry(world):
     question = call("ask_user", question="Which region?", choices=["eu", "us"])
     long = "<&>" * 1200
     world.claude.when("", question, question, call("deploy", service=long), call("deploy", service="b"), REFUND, report)
+    world.claude.when("This turn is an aside", call("tell_team", withdraw=True))
     await world.start(CONFIG + 'expires = "1s"')
     thread = await world.ask("ship")
 
@@ -87,7 +88,7 @@ async def test_the_model_hears_answers_reasons_withdrawals_and_expiry(world):
     await thread.shows("Result: This call did not run: approval was expired")
     await thread.settled()
 
-    results = [request.last for request in world.claude.requests[1:5]]
+    results = [request.last for request in world.claude.requests[1:] if "an aside" not in request.system]
     assert results[:2] == ["us", "asia, please"]
     assert "denied. Alice said: it is Friday" in results[2]
     assert "withdrawn. Alice wrote: yes, approve" in results[3]

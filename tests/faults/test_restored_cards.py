@@ -38,6 +38,7 @@ async def test_a_late_click_on_a_restored_card_does_not_repeat_its_write(world):
 async def test_a_message_that_withdraws_a_restored_card_does_not_repeat_a_later_write(world):
     await start(world, WITH_AUTOMATIC_TOOL)
     world.claude.when("", steps(call("deploy", service="api"), call("announce", service="news"), DONE))
+    world.claude.when("This turn is an aside", call("tell_team", withdraw=True))
     thread = await asks_to_ship(world)
     await at_rest(world)
     backup = world.redis.backup()

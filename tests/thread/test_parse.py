@@ -11,7 +11,7 @@ from bot.config.schema import Config
 from bot.slack.payloads import Identity
 from bot.storage.threads import entry_id, read_entry
 from bot.thread import parse
-from bot.thread.entries import Card
+from bot.thread.cards import Card
 from bot.thread.inputs import MAX_MESSAGE, Stop, ThreadId
 from bot.views import controls
 from bot.views.edits import edited_arguments

@@ -1,7 +1,7 @@
 import pytest
 
 from bot.thread import policy
-from bot.thread.entries import Copy
+from bot.thread.cards import Copy
 from pipelines.testing import call
 from tests.support.conversation import CHANNEL, GUEST, OUTSIDER, ROBOT, A, B, C, Conversation, D
 
@@ -83,7 +83,7 @@ async def test_a_denied_call_may_be_asked_about_again_once_a_person_writes():
 
 async def test_everyone_who_wrote_into_the_run_is_barred_with_the_requester():
     thread = await asked(REFUND, REFUND, approvers=[A, B, C], allow_requester=False)
-    await thread.say(B, "be careful")
+    await thread.steer(B, "be careful")
     for user in (A, B):
         assert "someone else must decide" in await thread.click(user)
     await thread.click(C)
@@ -93,7 +93,7 @@ async def test_everyone_who_wrote_into_the_run_is_barred_with_the_requester():
 async def test_writing_into_a_run_grants_no_right_and_withdraws_nothing():
     thread = await asked()
     card = thread.card
-    await thread.say(B, "approve")
+    await thread.steer(B, "approve", withdraw=True)
     assert "may decide" in await thread.click(B)
     assert (thread.ran, thread.cards) == ([], [card])
 
@@ -103,17 +103,17 @@ async def test_a_card_says_when_too_few_may_approve():
     assert thread.card.terms.too_few
 
 
-async def test_typed_approval_withdraws_the_card_and_the_member_may_ask_again():
+async def test_typed_approval_can_only_withdraw_the_card_and_the_member_may_ask_again():
     thread = await asked(REFUND, REFUND)
     first = thread.card
-    await thread.say(A, "yes, approve")
+    await thread.steer(A, "yes, approve", withdraw=True)
     assert (first.decision, thread.ran, len(thread.cards)) == ("withdrawn", [], 1)
     assert "did not run: it was withdrawn. UA wrote: yes, approve" in thread.told
 
 
 async def test_an_approver_who_may_not_ask_can_withdraw_but_not_steer():
     thread = await asked(approvers=[B], askers=[A])
-    assert await thread.say(B, "not today") == ""
+    assert await thread.steer(B, "not today", withdraw=True) == ""
     assert thread.told.count("not today") == 1
     assert await thread.say(B, "refund it all") == policy.Refusal.NOT_AN_ASKER.value
     assert thread.state.live is None

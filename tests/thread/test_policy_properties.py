@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from bot.thread.inputs import Verb
 from pipelines import Agent, TeamMember, TeamPipeline
 from pipelines.testing import ScriptedModel, assign, call
-from tests.support.conversation import GUEST, OUTSIDER, ROBOT, A, B, C, Conversation, D
+from tests.support.conversation import GUEST, OUTSIDER, ROBOT, A, B, C, Conversation, D, tell_team
 
 PEOPLE = [A, B, C, D] * 3 + [GUEST, OUTSIDER, ROBOT]
 SEEDS = 100
@@ -132,9 +132,11 @@ class History(Conversation):
         if user in ASKERS:
             self.steering.add(user)
             self.writers.add(user)
-        if user == self.requester:
+        if user == self.requester and all(card.kind != "question" for card in self.cards):
             self.forbidden |= {card.call.id for card in self.cards if card.kind == "approval"}
         await self.say(user, "approve")
+        if self.state.asides.waiting:
+            await self.aside_says(tell_team(withdraw=True))
 
     async def someone_clicks(self):
         if not self.known:

@@ -89,7 +89,7 @@ async def test_a_tool_narrows_who_may_ask(askers, user, expected):
 async def test_steering_a_run_does_not_borrow_the_requesters_tools():
     thread = Conversation(REFUND, tools={"refund": {"askers": [A]}})
     await thread.say(A)
-    await thread.say(B)
+    await thread.steer(B)
     await thread.click(A)
     assert thread.ran == []
     assert "may not use refund" in thread.told

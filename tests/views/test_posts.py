@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from bot.delivery.forms import Form, message_arguments
 from bot.slack import blocks
 from bot.thread import entries as shown
+from bot.thread.cards import Card, Copy
 from bot.thread.events import SlackMsg, Terms
 from bot.thread.inputs import ThreadId
 from bot.views import modals, posts
@@ -60,9 +61,7 @@ def run_of(root):
 def card(arguments, kind="approval", **fields):
     root = reply("ops", "entry")
     call = Call("toolu_1", root, "deploy", "deploy", arguments)
-    return shown.Card(
-        key="1.0.f", at=0, kind=kind, run=run_of(root), call=call, arguments=arguments, terms=TERMS, **fields
-    )
+    return Card(key="1.0.f", at=0, kind=kind, run=run_of(root), call=call, arguments=arguments, terms=TERMS, **fields)
 
 
 def drawn(entry):
@@ -79,6 +78,7 @@ def every_entry(text):
     yield shown.Answer(**ids, reply=worker, run=passed)
     yield shown.Judgement(**ids, goalkeeper=keeper, round=1)
     yield shown.TaskList(**ids, run=passed, tasks=[task] * 60)
+    yield shown.AsideAnswer(**ids, agent="lead", text=text)
     yield shown.AlertCount(**ids, count=199)
     yield shown.LateResultNotice(**ids, result=LateResultEvent(call_id="c", name="deploy", attempt=1, content=text))
     for ending in ("completed", "error"):
@@ -93,7 +93,7 @@ def every_entry(text):
         yield shown.Failure(**ids, run=run)
     open_card = card({"note": text, text[:300]: [1, text]}, warning="ran", votes=["U1"])
     yield open_card
-    yield shown.Copy(**ids, card=open_card, place="U1", reminder=True)
+    yield Copy(**ids, original=open_card, place="U1", reminder=True)
     yield card({"note": text}, decision="denied", by=["U1"], note=text)
     yield card({"note": text}, kind="outcome", reason=text)
     yield card({"question": text[:8000], "choices": [text[:75], "no"]}, kind="question")
