@@ -1,0 +1,68 @@
+"""The templates' previews, against stand-ins for kubectl and Stripe."""
+
+import os
+import runpy
+import subprocess
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from bot.cli.init import TEMPLATES
+from pipelines.tools import ToolError
+
+KUBECTL = """#!/bin/sh
+case "$*" in
+    get*) printf 7 ;;
+    *--revision=[67]) printf 'Pod Template:\\n  Image: shop:v%s\\n' "${5#--revision=}" ;;
+    *) echo "error: unable to find the specified revision" >&2; exit 1 ;;
+esac
+"""
+
+
+@pytest.fixture
+def rollback_diff(tmp_path):
+    (tmp_path / "kubectl").write_text(KUBECTL)
+    (tmp_path / "kubectl").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.defpath}"}
+
+    def run(revision):
+        command = ["sh", TEMPLATES / "incident/rollback_diff.sh", "shop", "checkout", revision]
+        result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        return result.returncode, result.stdout
+
+    return run
+
+
+def test_a_rollbacks_preview_is_the_same_diff_each_time(rollback_diff):
+    code, diff = rollback_diff("6")
+    assert code == 1
+    assert diff.startswith("--- revision 7 (now)\n+++ revision 6\n")
+    assert diff.endswith("-  Image: shop:v7\n+  Image: shop:v6\n")
+    assert rollback_diff("6") == (code, diff)
+
+
+def test_a_failure_of_kubectl_is_not_taken_for_a_difference(rollback_diff):
+    assert rollback_diff("3") == (2, "")
+
+
+async def test_a_refunds_preview_describes_the_charge_in_its_own_currency(monkeypatch):
+    async def charge(request):
+        currency = request.match_info["currency"]
+        amounts = {"currency": currency, "amount": 4500, "amount_refunded": 500}
+        state = {"created": 1_800_000_000, "status": "succeeded", "disputed": currency == "jpy"}
+        return web.json_response(amounts | state | {"customer": "cus_1", "billing_details": {"email": None}})
+
+    app = web.Application()
+    app.router.add_get("/ch_{currency}", charge)
+    monkeypatch.setenv("STRIPE_API_KEY", "key")
+    charge_state = runpy.run_path(str(TEMPLATES / "support/stripe_tools.py"))["charge_state"]
+    async with TestServer(app) as stripe:
+        charge_state.__globals__["CHARGES"] = f"http://{stripe.host}:{stripe.port}"
+        in_euros = await charge_state("ch_eur", 1250)
+        in_yen = await charge_state("ch_jpy", 1250)
+        with pytest.raises(ToolError, match="HTTP 404"):
+            await charge_state("missing", 1250)
+    assert in_euros == "45.00 EUR on 2027-01-15, succeeded, 5.00 EUR refunded so far, not disputed, cus_1"
+    assert in_yen.startswith("This refund is really 1,250 JPY. The charge: 4,500 JPY")
+    assert "DISPUTED" in in_yen
