@@ -157,9 +157,9 @@ def test_loading_imports_no_client_library():
 
 
 def test_the_manual_covers_every_key_and_variable_and_its_examples_load(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    manual, caps = ((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in ("configuration", "caps"))
     tables = [*Table.__subclasses__(), ToolTable]
     names = {key for table in tables for key in table.model_fields} | set(map(variable, Settings.model_fields))
-    assert names <= set(re.findall(r"`\[?(\w+)", manual))
+    assert names <= set(re.findall(r"`\[?(\w+)", manual + caps))
     for example in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL):
         parse_config(example, tmp_path)
