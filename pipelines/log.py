@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 from pipelines.events import Event
 
 FORMAT = 2
-READABLE_FORMATS = (1, 2)  # format 2 only adds events and fields, so format 1 is read as it is
+READABLE_FORMATS = range(1, FORMAT + 1)  # each format only adds events and fields, so older ones are read as they are
 MAX_FILE_BYTES = 25_000_000  # of the files in one event, together
 MAX_DEPTH = 50  # of a value in an event: a record that is nested 200 deep cannot be read back
 

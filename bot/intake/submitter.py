@@ -89,11 +89,18 @@ class Submitter:
         self._held_stops.discard(stop.id)
 
     async def _store_or_refuse(self, thread: ThreadId, given: Input) -> None:
-        if isinstance(given, Message) and given.user and self._count_ask(given.user) > self._asks_per_minute:
+        user = given.user if isinstance(given, Message) else ""
+        asks = self._current_asks()
+        if user and asks[user] >= self._asks_per_minute:
             text = f"You have sent me over {self._asks_per_minute} messages in a minute. Please slow down."
             self._tell_sender(thread, given, text)
             return
-        claim = await self._pool.submit(thread, given)
+        asks[user] += 1
+        try:
+            claim = await self._pool.submit(thread, given)
+        except OUTAGE:
+            asks[user] -= 1  # Slack will send it again, and its retries must not use up the person's limit
+            raise
         if claim.status == "aside" and isinstance(given, Message) and not given.direct:
             return  # people may go on talking in such a thread
         if claim.status in _REFUSALS:
@@ -105,14 +112,13 @@ class Submitter:
         elif isinstance(given, Click | Stop):
             self.tell(given.user, given.place, text)
 
-    def _count_ask(self, user: str) -> int:
-        """Count one more message from this user, and return how many they have sent in this minute."""
+    def _current_asks(self) -> Counter[str]:
+        """How many messages each user has sent in this minute."""
         minute = int(time.monotonic() // 60)
         if minute != self._minute:
             self._minute = minute
-            self._asks_this_minute.clear()
-        self._asks_this_minute[user] += 1
-        return self._asks_this_minute[user]
+            self._asks_this_minute = Counter()
+        return self._asks_this_minute
 
 
 def _has_failed(task: asyncio.Task[None]) -> bool:

@@ -9,8 +9,8 @@ from bot.thread.inputs import Message, Place, ThreadId
 QUEUED = "I am at my limit of runs, so your request is queued. It starts in turn, and you need not ask again."
 
 
-class NoPlaceError(Exception):
-    """The first input would start a run, and the replica has no place for one."""
+class NoSlotError(Exception):
+    """The first input would start a run, and the replica has no slot for one."""
 
 
 class Admission:
@@ -31,22 +31,22 @@ class Admission:
         self._tell = tell
         self._announced = announced
         self._received_when_refused: int | None = None
-        self.queued_at = 0.0  # when the request that waits for a place was sent; 0 if none waits
+        self.queued_at = 0.0  # when the request that waits for a slot was sent; 0 if none waits
 
     @property
     def is_blocked(self) -> bool:
-        """Whether looking at the inbox again would be of no use, since there is neither a place nor a new input."""
-        return self._received_when_refused == self._inbox.received and not self._queue.has_place(self._thread)
+        """Whether looking at the inbox again would be of no use, since there is neither a slot nor a new input."""
+        return self._received_when_refused == self._inbox.received and not self._queue.has_slot(self._thread)
 
-    def take_place(self, request_ts: str) -> None:
-        """Take a place for the run that the first input is about to start, or raise `NoPlaceError`."""
-        if self._queue.has_place(self._thread):
+    def take_slot(self, request_ts: str) -> None:
+        """Take a slot for the run that the first input is about to start, or raise `NoSlotError`."""
+        if self._queue.has_slot(self._thread):
             self._queue.occupy(self._thread)
             return
         self.queued_at = float(request_ts)
         self._received_when_refused = self._inbox.received
         self._announce()
-        raise NoPlaceError
+        raise NoSlotError
 
     def unblock(self) -> None:
         """Have the inbox looked at again."""

@@ -20,9 +20,8 @@ from bot.storage.threads import FAILED
 from bot.thread.inputs import ThreadId
 from bot.thread.state import ThreadState
 
-# Both count the crashes before the latest one.
-ONE_AT_A_TIME_FROM = 2
-MAX_CRASHES = 4
+ONE_AT_A_TIME_FROM = 3  # crashes
+SET_ASIDE_AT = 5
 LONGEST_TURN = 60  # seconds for which one thread may keep the next waiting
 SET_ASIDE = (
     "I have set this thread aside, because working on it crashed me several times. Nothing more will run here. "
@@ -43,13 +42,14 @@ class CrashGuard:
         """Count the crash. Returns False if the thread has been set aside."""
         observe.TAKEOVERS.inc()
         journal = lease.journal
-        if journal.crashes >= MAX_CRASHES:
+        crashes = journal.crashes + 1
+        if crashes >= SET_ASIDE_AT:
             await self._set_aside(lease)
             return False
-        if journal.crashes >= ONE_AT_A_TIME_FROM:
+        if crashes >= ONE_AT_A_TIME_FROM:
             await self._turn.acquire()
             self._tasks.spawn(self._hold_turn(lease))
-        journal.crashes += 1
+        journal.crashes = crashes
         await journal.flush()
         return True
 

@@ -63,7 +63,7 @@ class Gate:
 
     async def wait(self, call: Call, tool: Tool, send: Send) -> None:
         """`send` takes any events that arise meanwhile. If they bar the call, its last review finds that."""
-        if tool.effect != "read":
+        if tool.has_effect:
             await self._wait_for_earlier_attempt(call, tool, send)
         await self._wait_until_clear(call, tool, send)
         while self.previews.must_recheck(call) or self.caps.applies_to(tool):
@@ -85,7 +85,7 @@ class Gate:
         return self._pauses + self.state.asides.asked_count
 
     async def _wait_until_clear(self, call: Call, tool: Tool, send: Send) -> None:
-        if tool.effect == "read":
+        if not tool.has_effect:
             await self.facts.refresh_for_call(call, tool)
             if call in self.state.cards.latest_for or self.inbox.holds_stop:
                 await self.inbox.wait_until_empty()

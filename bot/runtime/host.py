@@ -109,7 +109,7 @@ class ThreadHost(PolicyHost):
     # Tool calls
 
     async def before_call(self, call: Call, tool: Tool) -> None:
-        if tool.effect != "read":
+        if tool.has_effect:
             self._writes[call.id] = call
         await self._gate.wait(call, tool, self.driver.send)
 

@@ -95,14 +95,14 @@ class InputHandler:
         ahead = takewhile(lambda other: other is not stop, self.inbox.waiting)
         overtaken = [other.ts for other in ahead if isinstance(other, Message | Trigger)]
         self._apply(policy.on_stop(self.state, self.facts.current(), person, stop, overtaken), stop.user, stop.place)
-        self.admission.unblock()  # a request that was waiting for a place may now need none
+        self.admission.unblock()  # a request that was waiting for a slot may now need none
 
     async def _take_trigger(self, trigger: Trigger) -> None:
         await self.facts.load_groups()
         maker = await self.facts.person(trigger.maker) if trigger.maker else None
         joins_earlier_alert = trigger.alert and self.state.heard.alerts
         if not joins_earlier_alert:
-            self._take_place(trigger.ts)
+            self._take_slot(trigger.ts)
         await self.host.load_instructions()
         fired_at = local_time(trigger.ts, self.timezone, seconds=True)
         self._apply(policy.on_trigger(self.state, self.facts.current(), maker, trigger, fired_at))
@@ -116,7 +116,7 @@ class InputHandler:
         asks = await self._is_request(message, person)
         reader = MessageReader(self.slack, self.people, self.thread, self.timezone)
         if asks:
-            self._take_place(message.ts)
+            self._take_slot(message.ts)
             read = await self._read_request(reader, message)
             await self.host.load_instructions()
         else:
@@ -151,10 +151,10 @@ class InputHandler:
         finally:
             timer.cancel()
 
-    def _take_place(self, ts: str) -> None:
-        """A request needs a place only if it will start a run."""
+    def _take_slot(self, ts: str) -> None:
+        """A request needs a slot only if it will start a run."""
         if not self.state.live and not policy.is_overtaken(self.state, ts):
-            self.admission.take_place(ts)
+            self.admission.take_slot(ts)
 
     def _take_late_result(self, late: LateResult) -> None:
         if (late.result.call_id, late.result.attempt) in self.state.writes.awaited:

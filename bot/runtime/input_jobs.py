@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from bot.runtime.admission import Admission, NoPlaceError
+from bot.runtime.admission import Admission, NoSlotError
 from bot.runtime.input_handler import InputHandler
 from bot.runtime.lease import Lease
 from bot.thread.inputs import Stop
@@ -46,7 +46,7 @@ class InputJob:
         return 0 if self._inbox.waiting and not self._admission.is_blocked else None
 
     async def run(self) -> None:
-        with suppress(NoPlaceError):  # the input stays in the inbox, and the thread joins the queue
+        with suppress(NoSlotError):  # the input stays in the inbox, and the thread joins the queue
             while self._inbox.waiting:
                 await self._stops.run()
                 given = self._inbox.waiting[0]

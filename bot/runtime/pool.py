@@ -52,7 +52,7 @@ class WorkerPool:
         """Store an input and see that it is heard. The watch comes first, so that no crash leaves it unheard."""
         await self._catalog.watch(thread)
         claim = await self._claim(thread, given)
-        await self._store.wait_for_replica(thread)  # the work has begun, but Slack is told only after this
+        await self._store.wait_for_replication(thread)  # the work has begun, but Slack is told only after this
         return claim
 
     def forward(self, thread: ThreadId, given: Input, after: float = 0) -> None:
@@ -65,7 +65,7 @@ class WorkerPool:
         await self._claim(thread, None, wake=True)
 
     async def start_queued(self, thread: ThreadId) -> None:
-        """Start a thread that has been given a place."""
+        """Start a thread that has been given a slot."""
         try:
             await self._claim(thread, None, wake=True)
         finally:

@@ -11,6 +11,7 @@
     process killed        nothing more                          another replica, once the lease has lapsed
 
 Where events are not stored, the results of writes and any doubled posts among them go to the next worker, as inputs.
+They are sent whenever more may have come to light. That is safe, because an inbox takes each input's id only once.
 """
 
 from contextlib import suppress
@@ -115,33 +116,30 @@ class Supervisor:
             self.cache.keep(lease.thread, Folded(folded.state, journal.length, journal.last, size))
 
     async def _give_up(self, lease: Lease, worker: Worker | None, sink: InputSink, error: Exception) -> None:
-        thread = str(lease.thread)
         lease.is_active = False
         lease.is_unreadable = isinstance(error, UnknownFormatError)
-        if isinstance(error, LeaseLostError):
-            observe.logger.warning("lease lost", thread=thread)
-            lease.journal.is_lost = True
+        lease.journal.is_lost = lease.journal.is_lost or isinstance(error, LeaseLostError)
         if worker:
             await worker.stop()
         lease.cancel_tasks()
 
-        if isinstance(error, IncurableError):
-            observe.logger.error("Redis refuses an update", thread=thread, reason=str(error))
-            await self._end_refused_run(lease, worker)
-            return
-        if worker:
-            _forward_unstored(worker, sink)
-        if isinstance(error, LeaseLostError):
-            if worker:
-                await worker.look_for_unconfirmed_posts()
+        thread = str(lease.thread)
+        match error:
+            case IncurableError():
+                observe.logger.error("Redis refuses an update", thread=thread, reason=str(error))
+                await self._end_refused_run(lease, worker)
+            case LeaseLostError():
+                observe.logger.warning("lease lost", thread=thread)
+                await _hand_on_after_loss(worker, sink)
+            case UnknownFormatError():
+                observe.logger.error("thread left to a newer release", thread=thread, reason=str(error))
                 _forward_unstored(worker, sink)
-        elif isinstance(error, UnknownFormatError):
-            observe.logger.error("thread left to a newer release", thread=thread, reason=str(error))
-            await _leave(lease, "hand_over", crashes=lease.claim.crashes)
-        else:
-            observe.logger.error("worker failed", thread=thread, **observe.fault(error))
-            # Progress that is being discarded must not clear the count, or one result could crash workers for ever.
-            await _leave(lease, "crash", crashes=lease.claim.crashes + int(lease.claim.is_after_crash))
+                await _leave(lease, "hand_over", crashes=lease.claim.crashes)
+            case _:
+                observe.logger.error("worker failed", thread=thread, **observe.fault(error))
+                _forward_unstored(worker, sink)
+                # Progress that is being discarded must not clear the count, or one result could crash workers for ever.
+                await _leave(lease, "crash", crashes=lease.claim.crashes + int(lease.claim.is_after_crash))
 
     async def _end_refused_run(self, lease: Lease, worker: Worker | None) -> None:
         """Store the run's ending in place of what Redis refuses, with the results of writes but not their files."""
@@ -165,6 +163,15 @@ async def _leave(lease: Lease, leaving: Leaving, crashes: int) -> None:
         await lease.journal.flush(leaving)
 
 
-def _forward_unstored(worker: Worker, sink: InputSink) -> None:
-    for fact in worker.host.unstored_facts():
-        sink.forward(worker.lease.thread, fact)
+async def _hand_on_after_loss(worker: Worker | None, sink: InputSink) -> None:
+    """Results go at once. Finding a doubled post takes a while, so that follows."""
+    if worker:
+        _forward_unstored(worker, sink)
+        await worker.look_for_unconfirmed_posts()
+        _forward_unstored(worker, sink)
+
+
+def _forward_unstored(worker: Worker | None, sink: InputSink) -> None:
+    if worker:
+        for fact in worker.host.unstored_facts():
+            sink.forward(worker.lease.thread, fact)

@@ -118,8 +118,8 @@ class Database:
             return False
         return True
 
-    async def wait_for_replica(self, key: str) -> None:
-        """Wait until a replica, where there is one, has all that was written to this scratch key's primary."""
+    async def wait_for_replication(self, key: str) -> None:
+        """Wait until a Redis replica, where there is one, has all that was written to this scratch key's primary."""
         if self._waits.get(_name(self._node_of(key))) == WAIT_FOR_REPLICA:
             await self.run(_Touch(scratch=key), durably=True)
 

@@ -1,7 +1,7 @@
-"""The limit on a replica's live runs, and the queue of threads that wait for a place.
+"""The limit on a replica's live runs, and the queue of threads that wait for a slot.
 
 A queued thread has no worker and no lease. Its request stays in its inbox, and its id is in one sorted set that all
-replicas share. Whichever replica has a free place takes the thread that has waited longest.
+replicas share. Whichever replica has a free slot takes the thread that has waited longest.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from bot.storage.threads import LEASE
 from bot.thread.inputs import ThreadId
 
 _POLL_EVERY = 1  # seconds between looks at what other replicas have queued
-_MAX_TAKEN = 20  # at once, so that a replica with many free places still answers Slack in time
+_MAX_TAKEN = 20  # at once, so that a replica with many free slots still answers Slack in time
 
 
 @dataclass(kw_only=True)
@@ -43,25 +43,25 @@ class _Take(Script):
 
 
 class RunQueue:
-    """Gives out this replica's places for live runs, in turn."""
+    """Gives out this replica's slots for live runs, in turn."""
 
     def __init__(self, database: Database, limit: int) -> None:
         self._database = database
         self._limit = limit
-        self._places: set[ThreadId] = set()
+        self._slots: set[ThreadId] = set()
         self._others_wait = False
         self._changed = asyncio.Event()
 
-    def has_place(self, thread: ThreadId) -> bool:
+    def has_slot(self, thread: ThreadId) -> bool:
         """Whether the thread may start a run now."""
-        return thread in self._places or (len(self._places) < self._limit and not self._others_wait)
+        return thread in self._slots or (len(self._slots) < self._limit and not self._others_wait)
 
     def occupy(self, thread: ThreadId) -> None:
-        """Take a place. A run that has already begun takes one even past the limit."""
-        self._places.add(thread)
+        """Take a slot. A run that has already begun takes one even past the limit."""
+        self._slots.add(thread)
 
     def release(self, thread: ThreadId) -> None:
-        self._places.discard(thread)
+        self._slots.discard(thread)
         if self._others_wait:
             self._changed.set()
 
@@ -73,22 +73,22 @@ class RunQueue:
         self._changed.set()
 
     async def dispatch(self, start: Callable[[ThreadId], Awaitable[None]]) -> None:
-        """Start queued threads as places become free. `start` releases the place if it cannot use it."""
+        """Start queued threads as slots become free. `start` releases the slot if it cannot use it."""
         while True:
             self._changed.clear()
             with suppress(*OUTAGE):
                 await asyncio.gather(*map(start, await self._take()))
-                if self._others_wait and len(self._places) < self._limit:
+                if self._others_wait and len(self._slots) < self._limit:
                     continue
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), _POLL_EVERY)
 
     async def _take(self) -> list[ThreadId]:
-        # While nobody is known to wait, new requests take the free places, so none can be promised here.
-        free = min(self._limit - len(self._places), _MAX_TAKEN) if self._others_wait else 0
+        # While nobody is known to wait, new requests take the free slots, so none can be promised here.
+        free = min(self._limit - len(self._slots), _MAX_TAKEN) if self._others_wait else 0
         script = _Take(queued=keys.QUEUED, watched=keys.WATCHED, count=free, due_at=time.time() + LEASE)
         taken, left = await self._database.run(script)
         threads = [ThreadId.parse(thread.decode()) for thread in taken]
-        self._places.update(threads)
+        self._slots.update(threads)
         self._others_wait = left > 0
         return threads

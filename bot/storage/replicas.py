@@ -109,7 +109,15 @@ class _ReadConditions(Script):
 
 
 @dataclass(kw_only=True)
-class _Send(Script):
+class _Publish(Script):
+    channel: Key  # declared as a key, so that a Cluster sends the script to the channel's shard
+    message: str
+
+    lua = "redis.call('SPUBLISH', channel, message)"
+
+
+@dataclass(kw_only=True)
+class _Ask(Script):
     """Returns how many connections got the message. Nothing is sent if the key `answer` exists."""
 
     answer: Key
@@ -174,9 +182,7 @@ class Replica:
 
     async def notify(self, replica: str, thread: ThreadId) -> None:
         """Tell a replica that the inbox of one of its threads has something new."""
-        channel = keys.REPLICA_CHANNEL + replica
-        # This needs no answer. The channel's name stands in for one, since no key has that name.
-        await self._database.run(_Send(answer=channel, channel=channel, message=json.dumps([str(thread)])))
+        await self._database.run(_Publish(channel=keys.REPLICA_CHANNEL + replica, message=json.dumps([str(thread)])))
 
     async def may_be_running(self, thread: ThreadId, attempt: Attempt) -> bool:
         """Whether the replica that began a write is still connected, and has not said that the write is over."""
@@ -185,7 +191,7 @@ class Replica:
         if attempt.process == self.id:
             return self._is_running(thread, attempt)
 
-        question = _Send(
+        question = _Ask(
             answer=_ended_key(thread, attempt),
             channel=keys.REPLICA_CHANNEL + attempt.process,
             message=json.dumps([str(thread), *attempt]),

@@ -269,9 +269,9 @@ class ThreadStore:
         """Try a write to one of the thread's keys until it succeeds, or proves to be incurable."""
         return await self._database.persist(attempt, ThreadKeys.of(thread).scratch, size)
 
-    async def wait_for_replica(self, thread: ThreadId) -> None:
+    async def wait_for_replication(self, thread: ThreadId) -> None:
         """Wait until a replica of Redis, where there is one, has all that was written to the thread."""
-        await self._database.wait_for_replica(ThreadKeys.of(thread).scratch)
+        await self._database.wait_for_replication(ThreadKeys.of(thread).scratch)
 
     async def has_restarted(self, thread: ThreadId, claim: Claim) -> bool:
         """Whether Redis has restarted or failed over since the worker before this one last stored a record."""

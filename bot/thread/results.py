@@ -16,8 +16,7 @@ def result_of(call: Call) -> Result:
         return "ran"
     if call.status != "error":
         return "unknown"
-    may_have_had_effect = call.uncertain or (call.starts > 1 and call.effect != "read")
-    return "failed_uncertainly" if may_have_had_effect else "failed"
+    return "failed_uncertainly" if call.uncertain else "failed"
 
 
 def error_of(call: Call) -> str:

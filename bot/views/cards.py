@@ -54,26 +54,41 @@ def card_pieces(card: Card, thread: ThreadId, origin: str = "") -> list[Piece]:
 
 def heading(card: Card) -> tuple[str, str]:
     """The card's heading in mrkdwn, and in plain words for its notification."""
-    if card.call is None:
-        return f"*Limit reached.* {escape(card.reason)}", f"Limit reached. {card.reason}"
-    name = card.call.reply.name
-    tool = card.call.name
-    who = f"*{escape(name)}*"
-    what = b.literal(tool, 200)
-    if card.kind == "question":
-        return f"{who} has a question", f"{name} has a question"
+    match card.kind:
+        case "approval":
+            return _approval_heading(card)
+        case "outcome":
+            return _outcome_heading(card)
+        case "question":
+            assert card.call
+            name = card.call.reply.name
+            return f"*{escape(name)}* has a question", f"{name} has a question"
+        case "limit":
+            return f"*Limit reached.* {escape(card.reason)}", f"Limit reached. {card.reason}"
 
-    title = Title(card.terms.title, card.arguments) if card.terms and card.terms.title else None
-    if card.kind == "outcome":
-        why = escape(clip(card.reason, 200).rstrip("."))
-        question = f"*Outcome unknown:* did {what} by {who} take effect? ({why})"
-        if title:
-            return f"{question}\n{title.mrkdwn}", f"Did this take effect? {title.plain}"
-        return question, f"Did {tool} take effect?"
+
+def _approval_heading(card: Card) -> tuple[str, str]:
+    assert card.call
+    name = card.call.reply.name
     edited = f", as edited by {b.mention(card.editor)}" if card.editor else ""
-    if title:
-        return f"{title.mrkdwn}\n{escape(name)} asks to run {what}{edited}", title.plain
-    return f"{who} asks to run {what}{edited}", f"{name} asks to run {tool}"
+    asks = f"asks to run {b.literal(card.call.name, 200)}{edited}"
+    if title := _title(card):
+        return f"{title.mrkdwn}\n{escape(name)} {asks}", title.plain
+    return f"*{escape(name)}* {asks}", f"{name} asks to run {card.call.name}"
+
+
+def _outcome_heading(card: Card) -> tuple[str, str]:
+    assert card.call
+    what = f"{b.literal(card.call.name, 200)} by *{escape(card.call.reply.name)}*"
+    why = escape(clip(card.reason, 200).rstrip("."))
+    question = f"*Outcome unknown:* did {what} take effect? ({why})"
+    if title := _title(card):
+        return f"{question}\n{title.mrkdwn}", f"Did this take effect? {title.plain}"
+    return question, f"Did {card.call.name} take effect?"
+
+
+def _title(card: Card) -> Title | None:
+    return Title(card.terms.title, card.arguments) if card.terms and card.terms.title else None
 
 
 def _bodies(card: Card) -> list[list[Json]]:
@@ -129,7 +144,8 @@ def describe_terms(card: Card) -> str:
     if card.kind == "question":
         notes.append("or mention me with your answer" if card.arguments["choices"] else "mention me with your answer")
     if terms.too_few:
-        notes.append(":warning: too few people may approve this, so it can only be denied or expire")
+        what_is_left = "it cannot be run again" if card.kind == "outcome" else "it can only be denied or expire"
+        notes.append(f":warning: too few people may approve this, so {what_is_left}")
     return " · ".join([*notes, f"expires {b.when(terms.expires)}"])
 
 

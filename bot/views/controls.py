@@ -1,6 +1,6 @@
 """A card's buttons and dialogs: the values that go out in them, and the inputs that come back.
 
-They carry ids only, so nothing in a click can change what runs.
+A button carries only ids, so pressing one cannot change what runs. An edit carries arguments, and gets a new card.
 """
 
 import json

@@ -46,14 +46,15 @@ def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver) -> Plan:
         tool = tools.get(call.asked_for)
         if call.stage == "done" or (tool and tool.delegated):
             continue
-        # A call that waits its turn is reviewed again only if it is edited, and as it starts.
+        # A call that waits its turn is reviewed again as it starts, and if it is edited. The fold gives an edited call
+        # new arguments in place of changing the old ones, so comparing by identity is enough.
         if call.stage in ("new", "approved") and driver.reviewed.get(call) is not call.arguments:
             reviewed = _review(call, tool, driver)
             if isinstance(reviewed, e.Event):
                 yield reviewed
             else:
                 driver.reviewed[call] = call.arguments
-        is_write = call.is_started_write or (tool is not None and tool.effect != "read")
+        is_write = call.is_started_write or (tool is not None and tool.has_effect)
         if call.stage in ("new", "approved", "running") and not (is_write and is_behind_a_write):
             yield Job((reply.id, call.id), partial(_execute, call, tool, driver), call)
         if is_write and call.status is None:
@@ -71,7 +72,7 @@ def _review(call: Call, tool: Tool | None, driver: Driver) -> e.ToolCall | e.Eve
     host = driver.host
     if tool is None:
         return _refused(call, tool, f"There is no tool named {call.asked_for}, or it is unavailable now.", "error")
-    is_new_write = call.stage == "new" and tool.effect != "read"
+    is_new_write = call.stage == "new" and tool.has_effect
     if is_new_write and state.has_missed_correction(call):
         return _refused(call, tool, history.MISSED_CORRECTION, "withdrawn")
     try:
@@ -123,18 +124,18 @@ async def _execute(call: Call, tool: Tool | None, driver: Driver) -> e.Event:
         return exact
     assert tool
     start = e.ToolStartEvent(reply_id=call.reply.id, tool_call=exact, effect=tool.effect)
-    if tool.effect == "write" and (reason_to_doubt := host.may_have_run(call)):
+    if tool.is_unrepeatable and (reason_to_doubt := host.may_have_run(call)):
         driver.append(start)  # it stands for the start that the log may have lost
         return _unknown(call, tool, driver, reason_to_doubt)
 
-    start.process = host.process if tool.effect == "write" else ""
+    start.process = host.process if tool.is_unrepeatable else ""
     driver.append(start)
     attempt = call.id, call.starts
     driver.attempts.add(attempt)
     work: asyncio.Task[e.ToolResultEvent] | None = None
     try:
-        await host.stored(durably=tool.effect != "read")
-        if tool.effect != "read" and not host.may_begin(call):
+        await host.stored(durably=tool.has_effect)
+        if tool.has_effect and not host.may_begin(call):
             return e.StartUndoneEvent(reply_id=call.reply.id, call_id=call.id)
         work = driver.spawn(_run(call, tool, driver))
         work.add_done_callback(lambda _: driver.attempts.discard(attempt))
@@ -145,7 +146,7 @@ async def _execute(call: Call, tool: Tool | None, driver: Driver) -> e.Event:
     result = await _wait_for(work, call, tool, driver)
     if result.status != "unknown":
         return result
-    if tool.effect == "write":
+    if tool.is_unrepeatable:
         return _unknown(call, tool, driver, result.content, still_running=not work.done())
     return _failure(call, tool, f"The call gave no result: {result.content}. It is safe to try again.", certain=False)
 
@@ -157,7 +158,7 @@ async def _wait_for(work: asyncio.Task[e.ToolResultEvent], call: Call, tool: Too
         if work.done():
             return work.result()
         _cancel(work, tool)
-        if tool.effect == "write" and tool.interruptible:  # it may be run again only once this attempt is over
+        if tool.is_unrepeatable and tool.interruptible:  # it may be run again only once this attempt is over
             await asyncio.wait([work], timeout=CANCEL_SECONDS)
     except asyncio.CancelledError:
         _cancel(work, tool)
@@ -192,9 +193,11 @@ async def _run(call: Call, tool: Tool, driver: Driver) -> e.ToolResultEvent:
 def _failure(call: Call, tool: Tool, message: str, *, certain: bool) -> e.ToolResultEvent:
     """The result of a call that ran and failed. For a write, it tells the agent whether it may try again."""
     result = failed(call, message)
-    result.uncertain = not certain and tool.effect != "read"
-    if tool.effect == "write":
-        result.content += "\n\n" + (history.CERTAINLY_FAILED if certain else history.UNCERTAINLY_FAILED)
+    was_tried_before = call.starts > 1  # nobody knows what came of the earlier attempt
+    result.uncertain = tool.has_effect and (was_tried_before or not certain)
+    if tool.is_unrepeatable:
+        earlier = f"{history.TRIED_BEFORE} " if was_tried_before else ""
+        result.content += f"\n\n{earlier}{history.UNCERTAINLY_FAILED if result.uncertain else history.CERTAINLY_FAILED}"
     return result
 
 
@@ -217,7 +220,7 @@ def _within_limit(files: Sequence[File]) -> tuple[list[File], str]:
 
 def _cancel(work: asyncio.Task[e.ToolResultEvent], tool: Tool) -> None:
     """A write that cannot be interrupted is left running, so that its result is not lost."""
-    if (tool.interruptible or tool.effect == "read") and not work.cancelling():
+    if (tool.interruptible or not tool.has_effect) and not work.cancelling():
         work.cancel()
 
 
@@ -229,7 +232,7 @@ def _report_late(work: asyncio.Task[e.ToolResultEvent], call: Call, tool: Tool, 
         if not work.cancelled() and (result := work.result()).status != "unknown":
             driver.host.late(as_late(result, call.name, attempt))
 
-    if tool.effect != "read":
+    if tool.has_effect:
         work.add_done_callback(report)
 
 

@@ -20,6 +20,7 @@ CERTAINLY_FAILED = "This call certainly failed and had no effect, so you may try
 UNCERTAINLY_FAILED = (
     "This call failed, but it may have had an effect first. Check before you repeat it: a repeat needs approval."
 )
+TRIED_BEFORE = "This was not its first attempt, and the outcome of the earlier one is unknown."
 CUT_SHORT = (
     "The call was interrupted while it ran. Its outcome is unknown and must be checked before it is tried again."
 )

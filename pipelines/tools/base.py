@@ -150,6 +150,16 @@ class Tool:
         return {}
 
     @property
+    def has_effect(self) -> bool:
+        """Whether it is a write, of either kind."""
+        return self.effect != "read"
+
+    @property
+    def is_unrepeatable(self) -> bool:
+        """Whether a call must never run twice. A read or an idempotent write may."""
+        return self.effect == "write"
+
+    @property
     def external(self) -> bool:
         return type(self).run is Tool.run
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from bot.runtime.crashes import MAX_CRASHES
+from bot.runtime.crashes import SET_ASIDE_AT
 from tests.faults.stories import (
     CONFIG,
     DONE,
@@ -189,5 +189,5 @@ async def test_a_reply_that_always_crashes_its_worker_is_not_paid_for_without_en
     await start(world, CONFIG.replace("probes:lookup", "bug:lookup"))
     thread = await world.ask("ship api")
     await thread.shows("set this thread aside", timeout=60)
-    assert len(world.claude.requests) == 1 + MAX_CRASHES
+    assert len(world.claude.requests) == SET_ASIDE_AT
     await (await world.ask("others")).shows("Heard others.")

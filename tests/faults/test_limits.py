@@ -11,6 +11,19 @@ from tests.support.screen import MENTION
 from tests.support.waiting import eventually
 
 
+async def test_slack_s_retries_during_an_outage_do_not_use_up_a_person_s_limit(world):
+    await start(world, CONFIG + "limits.asks_per_minute = 1")
+    world.slack.dispatcher.retry_delays = (0, *[0.2] * 100)
+    world.redis.kill()
+    thread = world.thread(world.slack.people.say(ALICE, OPS, f"{MENTION} ship the api"))
+    await eventually(lambda: len(world.slack.dispatcher.deliveries) >= 6, "some retries")
+
+    world.redis.start()
+
+    await thread.card()
+    assert "slow down" not in world.private().text
+
+
 async def test_one_person_s_flood_is_refused_politely_and_starves_nobody(world):
     await start(world, CONFIG + f"limits.asks_per_minute = {MAX_BEFORE_MESSAGE + 10}")
     await world.ask("x" * (MAX_MESSAGE + 1), BOB)

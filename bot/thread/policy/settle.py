@@ -9,6 +9,7 @@ def approve(card: Card, votes: list[str]) -> list[e.Event]:
     """The call that is confirmed is the one that the card showed."""
     if card.kind == "outcome":
         return resolve(card, "again", votes)
+    assert card.kind == "approval", "no other kind of card takes votes"
     result = e.ConfirmResult(confirmed=True, tool_call=_shown_call(card))
     settled = t.CardSettled(card=card.key, decision="approved", by=votes, shows_result=True)
     return [settled, e.UserConfirmResultEvent(reply_id=card.reply_id, confirm_results=[result])]

@@ -130,6 +130,27 @@ async def test_a_write_cut_by_a_crash_becomes_a_question(answer, runs, words):
     assert len(ran) == runs and words in told(ops)
 
 
+async def test_a_second_attempt_that_fails_leaves_the_first_in_doubt():
+    attempts = []
+
+    async def create() -> str:
+        attempts.append("made")
+        if len(attempts) > 1:
+            raise ToolError("It exists already.")
+        return "Created."
+
+    ops = agent("ops", call("create"), "Done.", tools=[tool(create, approval="auto")])
+    await run(ops, GO)
+    insists = agent("ops", call("create"), tools=[tool(create, approval="auto")])
+    resumed = restarted(insists, ops.log[: ops.log.index(only(ToolStartEvent, ops.log)[0]) + 1])
+    (request,) = await run(resumed)
+
+    events = await run(resumed, outcome(request, "again"))
+
+    assert "the earlier one is unknown" in told(insists)
+    assert isinstance(events[-1], RequireUserConfirmEvent) and len(attempts) == 2
+
+
 @pytest.mark.parametrize("effect", ["read", "idempotent"])
 async def test_a_safe_call_cut_by_a_crash_runs_again_with_the_same_id(effect):
     ids = []
