@@ -141,4 +141,5 @@ def _person(user: str, info: Json, me: Identity) -> Person:
         human=not (info.get("is_bot") or info.get("is_app_user") or user == SLACKBOT),
         insider=is_colleague and not (info.get("is_stranger") or info.get("deleted")),
         guest=bool(info.get("is_restricted") or info.get("is_ultra_restricted")),
+        timezone=storable(info.get("tz") or ""),
     )

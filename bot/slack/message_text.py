@@ -59,6 +59,11 @@ def message_text(message: dict[str, Any]) -> str:
     return _SURROGATE.sub("\ufffd", text)  # JSON can carry half of a surrogate pair, which UTF-8 cannot store.
 
 
+def message_files(message: dict[str, Any]) -> list[_Node]:
+    """Slack's description of each file that comes with the message."""
+    return _nodes(message, "files")
+
+
 def _user_message(message: _Node) -> str:
     text = _mrkdwn(message, "text")
     blocks = _nodes(message, "blocks")

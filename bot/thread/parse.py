@@ -1,7 +1,7 @@
 """Slack's events as inputs. `views/controls.py` does the same for clicks and dialogs."""
 
 from bot.config.schema import Config, TriggerTable
-from bot.slack.message_text import is_stop, mentions, message_text
+from bot.slack.message_text import is_stop, mentions, message_files, message_text
 from bot.slack.payloads import SLACKBOT, Identity, bot_name, checked_id, checked_ts, storable, unless_malformed
 from bot.thread.inputs import MAX_MESSAGE, Deletion, Message, Place, Stop, ThreadId, Trigger
 from pipelines.tools.base import Json
@@ -30,7 +30,7 @@ def parse_message(raw: Json, me: Identity, *, shared: bool = False) -> Message |
         user="" if from_bot else checked_id(raw["user"]),
         bot=storable(bot_name(raw) or "slack") if from_bot else "",
         text=cut(text, MAX_MESSAGE) if too_long else text,
-        files=[file for file in map(parse_file, raw.get("files") or []) if file.get("id")],
+        files=[file for file in map(parse_file, message_files(raw)) if file.get("id")],
         direct=direct,
         to_others=bool(named - {me.user}),
         shared=shared,

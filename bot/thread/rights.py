@@ -21,6 +21,7 @@ class Person:
     human: bool = True
     insider: bool = True  # an active account of this workspace or its organisation
     guest: bool = False
+    timezone: str = ""  # such as "Asia/Tokyo"; empty if Slack does not say
 
 
 @dataclass(frozen=True)
