@@ -2,18 +2,19 @@
 
 import os
 import runpy
-import subprocess
+import tomllib
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from bot.cli.init import TEMPLATES
-from pipelines.tools import ToolError
+from pipelines.tools import ToolContext, ToolError
+from pipelines.tools.command import CommandTool
 
 KUBECTL = """#!/bin/sh
 case "$*" in
-    get*) printf 7 ;;
+    get*) echo 7 ;;
     *--revision=[67]) printf 'Pod Template:\\n  Image: shop:v%s\\n' "${5#--revision=}" ;;
     *) echo "error: unable to find the specified revision" >&2; exit 1 ;;
 esac
@@ -24,26 +25,27 @@ esac
 def rollback_diff(tmp_path):
     (tmp_path / "kubectl").write_text(KUBECTL)
     (tmp_path / "kubectl").chmod(0o755)
-    env = {"PATH": f"{tmp_path}:{os.defpath}"}
+    table = tomllib.loads((TEMPLATES / "incident/touchline.toml").read_text())["tools"]["rollback_diff"]
+    settings = {key: table[key] for key in ("description", "command", "args", "ok_codes", "effect")}
+    tool = CommandTool(name="rollback_diff", env={"PATH": f"{tmp_path}:{os.defpath}"}, **settings)
 
-    def run(revision):
-        command = ["sh", TEMPLATES / "incident/rollback_diff.sh", "shop", "checkout", revision]
-        result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-        return result.returncode, result.stdout
+    async def run(revision):
+        arguments = {"namespace": "shop", "deployment": "checkout", "revision": revision}
+        return (await tool.run(arguments, ToolContext("call-1"))).text
 
     return run
 
 
-def test_a_rollbacks_preview_is_the_same_diff_each_time(rollback_diff):
-    code, diff = rollback_diff("6")
-    assert code == 1
+async def test_a_rollbacks_preview_is_the_same_diff_each_time(rollback_diff):
+    diff = await rollback_diff(6)
     assert diff.startswith("--- revision 7 (now)\n+++ revision 6\n")
-    assert diff.endswith("-  Image: shop:v7\n+  Image: shop:v6\n")
-    assert rollback_diff("6") == (code, diff)
+    assert "-  Image: shop:v7\n+  Image: shop:v6\n" in diff
+    assert await rollback_diff(6) == diff
 
 
-def test_a_failure_of_kubectl_is_not_taken_for_a_difference(rollback_diff):
-    assert rollback_diff("3") == (2, "")
+async def test_a_failure_of_kubectl_is_not_taken_for_a_difference(rollback_diff):
+    with pytest.raises(ToolError, match="unable to find the specified revision"):
+        await rollback_diff(3)
 
 
 async def test_a_refunds_preview_describes_the_charge_in_its_own_currency(monkeypatch):
