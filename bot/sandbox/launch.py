@@ -21,33 +21,35 @@ from bot.config.settings import Settings, load_environment, parse_settings
 from bot.errors import SetupError
 from bot.sandbox.adapt import adapt_config
 from bot.sandbox.claude import Claude
-from bot.sandbox.incident.script import scripted_reply
 from bot.sandbox.local import Json, LocalServer
 from bot.sandbox.page import Page, Suggestion
 from bot.sandbox.pretend import pretending
 from bot.sandbox.slack import Slack
-from bot.sandbox.workspace import ALERT_BOT, ALERTS
+from bot.sandbox.stories.script import scripted_reply
+from bot.sandbox.workspace import ALERT_BOT, ALERTS, BOT
 from pipelines.tools.base import Tool
 from pipelines.tools.template import VARIABLE
 
-_INCIDENT = Path(__file__).parent / "incident" / "touchline.toml"
+_STORIES = Path(__file__).parent / "stories" / "touchline.toml"
 _PRODUCTION = ("SLACK_", "REDIS_URL", "TOUCHLINE_")
 _ALERT = {
     "color": "danger",
     "title": "[FIRING] HighErrorRate checkout",
     "text": "Over 5% of requests have failed for 10 min.",
 }
+_ASK_FOR_REFUNDS = f"<@{BOT}> Refund everyone who was charged twice in the outage."
+_QUESTIONS = {"roll_back": "Will we lose any data?", "refund": "What goes over the cap?"}
 
 
 def main(config_path: Path | None, real_writes: bool, port: int, open_browser: bool) -> None:
-    config, folder = load_config(config_path or _INCIDENT)
+    config, folder = load_config(config_path or _STORIES)
     load_environment(folder)
     _forget_production(config)
     _keep_loopback_direct()
     claude = parse_settings({name: value for name, value in os.environ.items() if "ANTHROPIC_" in name}, folder)
     if config_path and not claude.anthropic_api_key:
         raise SetupError(
-            "--config needs ANTHROPIC_API_KEY, since the script knows only its own incident: "
+            "--config needs ANTHROPIC_API_KEY, since the script knows only its own stories: "
             "put a key in the environment or in .env, or leave out --config."
         )
     observe.configure(logging.ERROR)
@@ -61,7 +63,7 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
                 page = _config_page(slack, served, config_path, real_writes, differences)
             else:
                 served = config
-                page = _incident_page(slack, scripted=not claude.anthropic_api_key)
+                page = _stories_page(slack, scripted=not claude.anthropic_api_key)
             await _start(slack, port, stack)
             settings = await _settings(slack, claude, stack)
 
@@ -112,14 +114,19 @@ def _cancel_on_signals() -> None:
         asyncio.get_running_loop().add_signal_handler(number, cancel_once)
 
 
-def _incident_page(slack: Slack, scripted: bool) -> Page:
-    """The page for the built-in incident. Its first note names the mode."""
+def _stories_page(slack: Slack, scripted: bool) -> Page:
+    """The page for the built-in stories. Its first note names the mode."""
     if scripted:
         mode = "Scripted model, made-up shop. Set ANTHROPIC_API_KEY to use Claude."
     else:
         mode = "Claude, on a made-up shop."
-    suggestions = {"Fire an alert": partial(_fire_alert, slack, ALERTS, ALERT_BOT)}
-    return Page(slack, [mode, "A rollback needs both Alice and Bob."], suggestions)
+    support = slack.workspace.add_channel("support")
+    suggestions: dict[str, Suggestion] = {
+        "Fire an alert": partial(_fire_alert, slack, ALERTS, ALERT_BOT),
+        "Ask for refunds": lambda user: slack.people.say(user, support, _ASK_FOR_REFUNDS),
+    }
+    rules = "A rollback needs Alice and Bob. Refunds past 500 USD a day need Carol."
+    return Page(slack, [mode, rules], suggestions, _QUESTIONS)
 
 
 def _config_page(slack: Slack, config: Config, path: Path, real_writes: bool, differences: list[str]) -> Page:

@@ -27,14 +27,22 @@ Suggestion = Callable[[str], Json]  # given the user, it posts a message and ret
 class Page:
     """Adds the page's routes to `slack`, which must not have started yet.
 
-    `notes` fill the banner, and `suggestions` are the first actions that the page offers, by label.
+    `notes` fill the banner, and `suggestions` are the first actions that the page offers, by label. `questions`
+    has, by a tool's name, a question that the page offers to ask under that tool's open card.
     """
 
-    def __init__(self, slack: Slack, notes: Sequence[str] = (), suggestions: Mapping[str, Suggestion] = {}) -> None:
+    def __init__(
+        self,
+        slack: Slack,
+        notes: Sequence[str] = (),
+        suggestions: Mapping[str, Suggestion] = {},
+        questions: Mapping[str, str] = {},
+    ) -> None:
         self.workspace = slack.workspace
         self.people = slack.people
         self.notes = notes
         self.suggestions = suggestions
+        self.questions = questions
         slack.app.on_response_prepare.append(self._add_security_headers)
         slack.app.router.add_get("/", self._index)
         slack.app.router.add_get("/archives/{channel}/{message}", self._index)
@@ -88,6 +96,7 @@ class Page:
             "type": "view",
             "notes": list(self.notes),
             "suggestions": list(self.suggestions),
+            "questions": dict(self.questions),
             "user": user,
             "people": PEOPLE,
             "names": names,

@@ -8,24 +8,35 @@ import tempfile
 from pathlib import Path
 
 import aiohttp
+from playwright.async_api import expect
 
 from bot.sandbox.workspace import ALICE, BOT_ID, OPS
 from tests.support.processes import Process
 from tests.support.screen import text_of
 from tests.support.waiting import eventually
 
-PATIENCE = 60  # the incident is paced for people to read
+PATIENCE = 60  # the stories are paced for people to read
 
 _UNPACED = """
 import runpy
 from dataclasses import replace
 
-from bot.sandbox.incident import script
+from bot.sandbox.stories import payments, script
 
+payments.REFUND_SECONDS = 0
 paced_reply = script.scripted_reply
 script.scripted_reply = lambda request: replace(paced_reply(request), pace=0)
 runpy.run_module("bot", run_name="__main__")
 """
+
+
+def button(tab, name):
+    return tab.get_by_role("button", name=name, exact=True)
+
+
+async def switch(tab, name):
+    await button(tab, f"Switch to {name}").click()
+    await expect(tab.get_by_role("button", name=name, pressed=True)).to_be_visible()
 
 
 class Sandbox(Process):

@@ -5,13 +5,9 @@ import asyncio
 from playwright.async_api import expect
 
 from bot.sandbox.workspace import ALERTS, ALICE, BOB, GENERAL, OPS
-from tests.sandbox.running import Sandbox
+from tests.sandbox.running import Sandbox, button, switch
 from tests.support.screen import text_of
 from tests.support.waiting import eventually
-
-
-def button(tab, name):
-    return tab.get_by_role("button", name=name, exact=True)
 
 
 async def fire(tab, sandbox):
@@ -21,19 +17,19 @@ async def fire(tab, sandbox):
     return tab.locator("#thread")
 
 
-async def switch(tab, name):
-    await button(tab, f"Switch to {name}").click()
-    await expect(tab.get_by_role("button", name=name, pressed=True)).to_be_visible()
-
-
 async def test_an_alert_leads_through_two_approvals_to_a_streamed_and_verified_answer(tmp_path, tab):
     async with Sandbox(tmp_path) as sandbox:
         thread = await fire(tab, sandbox)
         await expect(tab.get_by_role("note")).to_contain_text("Scripted model")
         await expect(thread.locator(".plan li")).to_have_count(3)
         await expect(thread).to_contain_text("18.4% of requests fail")
+        card = thread.locator(".message", has_text="Roll checkout back to v41")
+        await expect(card.locator("pre")).to_contain_text("+ db_pool_size: 50")
+        await expect(card.locator("blockquote")).to_contain_text("operator says: The errors are pool timeouts")
 
         await button(tab, "Approve").click()
+        await button(tab, "Ask: Will we lose any data?").click()
+        await expect(thread).to_contain_text("Only image and db_pool_size change")
         await switch(tab, "Carol")
         await button(tab, "Approve").click()
         await expect(thread.locator(".private")).to_contain_text("Only @oncall may decide")
@@ -47,7 +43,7 @@ async def test_an_alert_leads_through_two_approvals_to_a_streamed_and_verified_a
         await expect(answer.get_by_role("row", name="Version").get_by_role("cell")).to_have_text(
             ["Version", "v42", "v41"]
         )
-        for words in ("Approved by @Alice, @Bob", "verdict: fail", "verdict: pass"):
+        for words in ("Approved by @Alice, @Bob", "verdict: fail", "verdict: pass", "Actions: 1 ran"):
             await expect(thread).to_contain_text(words)
     assert len(sandbox.log.splitlines()) == 2
 
@@ -64,6 +60,8 @@ async def test_an_edit_changes_what_runs_and_what_the_answer_says(tmp_path, tab)
         await button(tab, "Save and approve").click()
         await expect(thread).to_contain_text("as edited by @Alice")
         await expect(thread).to_contain_text("Replaced by an edit")
+        await expect(thread).to_contain_text("+ receipt: old wording")
+        await button(tab, "Approve").click()  # the preview has changed, so the edit was no vote
         await switch(tab, "Bob")
         await button(tab, "Approve").click()
 
@@ -97,7 +95,7 @@ async def test_each_way_of_refusing_the_rollback_ends_truthfully(tmp_path):
         assert "still failing" in answer
         assert "| Version | v42 | v42 |" in answer
         await thread.say("@touchline thanks")
-        await thread.shows("knows one incident")
+        await thread.shows("knows one story")
         return answer
 
     async def has_modal():
@@ -118,3 +116,20 @@ async def test_each_way_of_refusing_the_rollback_ends_truthfully(tmp_path):
     assert "Bob said: Not during the sale." in reasoned
     assert "withdrawn" in withdrawn
     assert ["could not act" in answer for answer in (denied, reasoned, withdrawn)] == [False, False, True]
+
+
+async def test_only_a_correction_withdraws_the_card(tmp_path):
+    async with Sandbox(tmp_path, paced=False) as sandbox:
+        thread = await sandbox.ask("what is wrong?")
+        await thread.shows("Stop run")
+        for words, answer in [
+            ("Why roll back?", "the reason that operator gave: The errors"),
+            ("What time is it?", "I cannot answer that"),
+            ("yes, go ahead", "A message approves nothing"),
+        ]:
+            await thread.say(f"@touchline {words}")
+            await thread.shows(answer)
+            assert "Withdrawn" not in thread.text
+        await thread.say("@touchline could you use v40 instead?")
+        await thread.shows("Withdrawn by a message")
+        assert "still failing" in text_of(await thread.shows("Verified in round 2"))

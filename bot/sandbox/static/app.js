@@ -59,13 +59,36 @@ function drawChannel() {
   else sync($("#suggestions"), [null], () => h("button", { onclick: () => act("invite") }, "Invite Touchline to this channel"));
 }
 
-// A card that counts this person's vote and is still open needs someone else, which nobody expects to be themselves.
-function drawHandover() {
-  const hasMyVote = (block) => block.type === "context" && block.elements[0].text?.split("so far:")[1]?.includes(view.user);
-  const voted = view.thread.some((post) => post.blocks?.some(hasMyVote));
-  sync($("#handover"), voted ? [view.user] : [], (me) => h("div", {},
-    h("span", {}, `${view.names[me]} has approved, and it takes more than one person.`),
-    view.people.filter((user) => user !== me).map((user) => h("button", { onclick: () => go({ user }) }, `Switch to ${view.names[user]}`))));
+// The posts in the open thread that can still be approved, each as the mrkdwn of its blocks.
+function openCards() {
+  const canApprove = (block) => block.type === "actions" && block.elements.some((each) => each.action_id === "approve");
+  const words = (block) => (block.type === "context" ? block.elements[0].text : block.text?.text);
+  return view.thread.filter((post) => post.blocks?.some(canApprove)).map((post) => post.blocks.map(words).join("\n"));
+}
+
+// Why an open card needs someone else, and who that could be.
+function handover(card) {
+  const others = view.people.filter((user) => user !== view.user);
+  if (card.match(/so far: .*/)?.[0].includes(view.user)) {
+    return { reason: `${view.names[view.user]} has approved, and it takes more than one person.`, users: others };
+  }
+  const approver = others.find((user) => card.includes(`Waiting for <@${user}> ·`));
+  return approver && { reason: `This waits for ${view.names[approver]}.`, users: [approver] };
+}
+
+// Nobody expects that the other person is themselves too, or that a card can be asked about.
+function drawHints() {
+  const cards = openCards();
+  sync($("#handover"), cards.map(handover).filter(Boolean).slice(0, 1), ({ reason, users }) => h("div", {},
+    h("span", {}, reason),
+    users.map((user) => h("button", { onclick: () => go({ user }) }, `Switch to ${view.names[user]}`))));
+
+  const isOpen = (tool) => cards.some((card) => card.includes(`\`${tool}\``));
+  const wasAsked = (question) => view.thread.some((post) => post.text.includes(question));
+  const isCopy = view.thread[0]?.app_id;
+  const questions = Object.entries(view.questions).filter(([tool, question]) => !isCopy && isOpen(tool) && !wasAsked(question));
+  const ask = (question) => act("say", { text: `@touchline ${question}`, files: {}, thread: place.thread });
+  sync($("#questions"), questions, ([, question]) => h("button", { onclick: () => ask(question) }, `Ask: ${question}`));
 }
 
 function drawThread() {
@@ -108,7 +131,7 @@ function draw() {
   drawSidebar();
   drawChannel();
   drawThread();
-  drawHandover();
+  drawHints();
   sync($("#modal"), view.modal ? [view.modal] : [], modalForm);
   if (view.modal) $("#modal").showModal();
   else $("#modal").close();

@@ -11,7 +11,7 @@ const EMOJI = new Map(Object.entries({
   speech_balloon: "💬", bulb: "💡", paperclip: "📎", link: "🔗", pushpin: "📌", shield: "🛡️", moneybag: "💰",
   red_circle: "🔴", large_green_circle: "🟢", large_yellow_circle: "🟡", white_circle: "⚪", repeat: "🔁", pray: "🙏",
   arrows_counterclockwise: "🔄", leftwards_arrow_with_hook: "↩️", double_vertical_bar: "⏸️", fast_forward: "⏩",
-  arrow_forward: "▶️", heavy_minus_sign: "➖",
+  arrow_forward: "▶️", heavy_minus_sign: "➖", wastebasket: "🗑️",
 }));
 const STYLES = { "*": "strong", _: "em", "~": "s", bold: "strong", italic: "em", strike: "s", code: "code" };
 const MRKDWN = /\n?```\n?([^]+?)\n?```\n?|`([^`\n]+)`|<([^<>\n]+)>|^(?:&gt;|>) ?(.*)\n?|(?<![\p{L}\p{N}])([*_~])(\S(?:.*?\S)??)\5(?![\p{L}\p{N}])/gmu;

@@ -5,7 +5,13 @@ from typing import Literal
 from pipelines import ToolContext
 
 Service = Literal["checkout"]
+Version = Literal["v40", "v41"]
 BROKEN = "v42"
+_SETTINGS = {
+    "v40": {"image": "checkout:v40", "db_pool_size": 50, "receipt": "old wording"},
+    "v41": {"image": "checkout:v41", "db_pool_size": 50, "receipt": "new wording"},
+    BROKEN: {"image": "checkout:v42", "db_pool_size": 5, "receipt": "new wording"},
+}
 _rolled_back_to: dict[str, str] = {}  # by thread
 
 
@@ -33,7 +39,17 @@ async def deploys(service: Service, context: ToolContext) -> str:
     )
 
 
-async def roll_back(service: Service, version: Literal["v40", "v41"], context: ToolContext) -> str:
+async def diff(service: Service, version: Version, context: ToolContext) -> str:
+    """What rolling a service back to a version would change."""
+    now = _SETTINGS[_rolled_back_to.get(context.thread, BROKEN)]
+    lines = []
+    for name, value in _SETTINGS[version].items():
+        if value != now[name]:
+            lines += [f"- {name}: {now[name]}", f"+ {name}: {value}"]
+    return "\n".join([*lines, "Migrations to undo: none"])
+
+
+async def roll_back(service: Service, version: Version, context: ToolContext) -> str:
     """Put an earlier version of a service back into production."""
     _rolled_back_to[context.thread] = version
     return f"Rolled {service} back to {version}."

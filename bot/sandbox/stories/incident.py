@@ -1,10 +1,10 @@
-"""What the incident's agents say when there is no key. Like a model, each knows only what its request holds."""
+"""The script of the incident: a lead, two members and a reviewer."""
 
 import re
-from dataclasses import replace
 
 from bot.sandbox.claude import Reply, Request
-from bot.sandbox.incident.shop import BROKEN
+from bot.sandbox.stories.common import ONLY_A_SCRIPT, apology, why_not_run
+from bot.sandbox.stories.shop import BROKEN
 from pipelines.engine.history import STOPPED
 from pipelines.engine.records import ASSIGN
 
@@ -14,25 +14,12 @@ _MEASURE = "Measure checkout again"
 _CAUSE = f"{BROKEN} cut the database pool from 50 connections to 5"
 _TABLE_HEAD = "| checkout | At first | Now |\n|---|--:|--:|"
 _FIGURES = re.compile(r"runs (v\d+): ([\d.]+%) of requests fail, and p95 latency is ([\d,]+ ms)")
-_REQUEST = re.compile(r'<message (?![^>]*note=")')  # background carries a note
-_ONLY_A_SCRIPT = (
-    "I am a script that knows one incident, so I cannot act on that. Mention me in a new thread to play it again, "
-    "or set `ANTHROPIC_API_KEY` and restart the sandbox to talk to Claude."
-)
+_NOTE = f"The errors are pool timeouts, and they began when {_CAUSE}."
 
 
-def scripted_reply(request: Request) -> Reply:
-    """The next reply of whichever agent is asking, which is known by its tools."""
-    agents = {ASSIGN: _lead, "logs": _investigator, "roll_back": _operator}
-    agent = next((agents[tool] for tool in request.tools if tool in agents), _reviewer)
-    reply = agent(request)
-    # The reply is slow enough to follow. It uses no tokens, so that no answer shows a cost that nobody paid.
-    return replace(reply, pace=reply.pace or 0.04, usage={"input_tokens": 0, "output_tokens": 0})
-
-
-def _lead(request: Request) -> Reply:
+def lead(request: Request) -> Reply:
     if STOPPED in request.text or _TABLE_HEAD in request.text:
-        return Reply(_ONLY_A_SCRIPT)
+        return Reply(ONLY_A_SCRIPT)
     match request.results:
         case []:
             return _assign(investigator="Find what is failing in checkout", operator="Check what changed lately")
@@ -41,7 +28,7 @@ def _lead(request: Request) -> Reply:
         case [_, _, action] if request.step:
             return Reply(f"The errors began when {_CAUSE}. {action}")
         case [symptoms, _, action, measured]:
-            return Reply(_answer(symptoms, action, measured) + _apology(request), pace=0.15)
+            return Reply(_answer(symptoms, action, measured) + apology(request), pace=0.15)
     return _assign(investigator=_MEASURE)
 
 
@@ -64,12 +51,7 @@ def _answer(symptoms: str, action: str, measured: str) -> str:
     return f"**{state}.** {cause} {action}\n\n{table}\n\n**Next:** {advice}."
 
 
-def _apology(request: Request) -> str:
-    steered = len(_REQUEST.findall(request.text)) > 1
-    return "\n\nI am a script, so I could not act on what was written to me meanwhile." if steered else ""
-
-
-def _investigator(request: Request) -> Reply:
+def investigator(request: Request) -> Reply:
     again = _MEASURE in request.text
     if not request.step:
         return Reply(calls=[("metrics", _CHECKOUT)] + ([] if again else [("logs", _CHECKOUT)]))
@@ -78,21 +60,21 @@ def _investigator(request: Request) -> Reply:
     return Reply(f"{request.results[0]} Queries time out.")
 
 
-def _operator(request: Request) -> Reply:
+def operator(request: Request) -> Reply:
     if _ROLL_BACK not in request.text:
         found = f"Twelve minutes ago, deploy {_CAUSE}."
         return Reply(found) if request.step else Reply(calls=[("deploys", _CHECKOUT)])
     if not request.step:
-        return Reply(calls=[("roll_back", _CHECKOUT | {"version": "v41"})])
+        return Reply(calls=[("roll_back", _CHECKOUT | {"version": "v41", "note_for_approver": _NOTE})])
     result = request.results[-1]
-    if refused := re.match(r"This call (did not run: .*) (?:Do not try it again|You may ask again)", result, re.DOTALL):
-        return Reply(f"The rollback {refused[1]}")
+    if reason := why_not_run(result):
+        return Reply(f"The rollback did not run: {reason}")
     edited = " That is the call as a person edited it." if result.startswith("A person edited") else ""
     return Reply(result.rpartition("\n")[2] + edited)
 
 
-def _reviewer(request: Request) -> Reply:
-    if _ONLY_A_SCRIPT in request.text:
+def reviewer(request: Request) -> Reply:
+    if ONLY_A_SCRIPT in request.text:
         return Reply("verdict: pass\nThe reply claims nothing that needs checking.")
     if _TABLE_HEAD not in request.text:
         return Reply("verdict: fail\nThe draft does not say whether checkout works now. Measure it, and give figures.")

@@ -1,1 +1,0 @@
-"""The incident that the sandbox plays when it is given no config."""
