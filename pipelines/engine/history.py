@@ -14,7 +14,7 @@ from pipelines.events import Msg, Status
 from pipelines.tools.base import Json
 from pipelines.tools.results import MAX_RESULT_BYTES, cut
 
-VERSION = 2  # raise it when an old log is told in new words, so that thinking signed over the old words is dropped
+VERSION = 3  # raise it when an old log is told in new words, so that thinking signed over the old words is dropped
 
 CERTAINLY_FAILED = "This call certainly failed and had no effect, so you may try it again."
 UNCERTAINLY_FAILED = (
@@ -24,6 +24,7 @@ TRIED_BEFORE = "This was not its first attempt, and the outcome of the earlier o
 CUT_SHORT = (
     "The call was interrupted while it ran. Its outcome is unknown and must be checked before it is tried again."
 )
+EARLIER_ATTEMPT = "That was a repeat. The earlier attempt did start, and its outcome is still unknown."
 CORRECTIONS = "A person has written to the whole team during this work. Where that differs from your task, follow them."
 MISSED_CORRECTION = (
     "This call did not run, because a person wrote before it began. Read their message, and call again if it still "

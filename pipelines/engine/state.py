@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from itertools import groupby
+from typing import get_args
 
 from pipelines import events as e
 from pipelines.engine import history
@@ -351,6 +352,8 @@ class State:
         call.status = status
         call.result = result
         if call.is_started_write:
+            if status in get_args(e.Refusal):  # a refusal says that the call did not run
+                call.result += f" {history.EARLIER_ATTEMPT}"
             if status == "ok":
                 self.unsure.pop(call.signature, None)
             elif status != "error" or (call.uncertain and call.effect == "write"):
