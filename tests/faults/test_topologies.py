@@ -14,7 +14,10 @@ from bot.storage.embedded import find_server
 from bot.storage.scripts import Key, Script
 from tests.faults.stories import answers, approve, asks_to_ship, ends_once, start, thread_keys
 from tests.support.processes import Process, RedisServer, free_port
+from tests.support.shop import AUTO, DONE, ask_refunds, open_shop, orders, runs_unasked
 from tests.support.waiting import eventually
+
+CAP = 'caps = [{ sum = "cents", max = 500, per = "24h" }]'
 
 
 @pytest.fixture
@@ -109,7 +112,18 @@ async def test_no_write_starts_on_the_word_of_a_deposed_primary(world, sentinel)
     await ends_once(world, thread)
 
 
-async def test_a_cluster_serves_threads_on_every_node_and_through_a_failover(world, servers):
+async def test_a_cap_holds_through_a_sentinel_failover(world, sentinel):
+    url, _, primary, _ = sentinel
+    await open_shop(world, AUTO + CAP, env={"REDIS_URL": url})
+    assert await runs_unasked(world, closed=500, o1=300) == ["closed", "o1"]
+    primary.kill()
+    assert await runs_unasked(world, o2=201, o3=200) == ["o3"]
+
+
+@pytest.fixture
+async def cluster(servers):
+    """Three primaries, and a replica of the one that holds the keys that all threads share."""
+
     def node():
         bus = str(free_port())
         server = servers("--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "2000")
@@ -124,18 +138,24 @@ async def test_a_cluster_serves_threads_on_every_node_and_through_a_failover(wor
         ask(one, "CLUSTER", "MEET", "127.0.0.1", other.port, other.bus)
     await eventually(lambda: all(ask(each, "CLUSTER INFO")["cluster_state"] == "ok" for each in nodes), "the cluster")
 
-    def home(key):
-        return primaries[min(key_slot(key.encode()) // 5461, 2)]
-
-    doomed = home("{touchline}")
+    doomed = home(primaries, "{touchline}")
     ask(spare, "CLUSTER", "REPLICATE", ask(doomed, "CLUSTER", "MYID"))
     await replicates(doomed)
-    await start(world, replicas=2, env={"REDIS_URL": f"redis+cluster://127.0.0.1:{doomed.port}"})
+    return f"redis+cluster://127.0.0.1:{doomed.port}", primaries, doomed, spare
+
+
+def home(primaries, key):
+    return primaries[min(key_slot(key.encode()) // 5461, 2)]
+
+
+async def test_a_cluster_serves_threads_on_every_node_and_through_a_failover(world, cluster):
+    url, primaries, doomed, spare = cluster
+    await start(world, replicas=2, env={"REDIS_URL": url})
 
     threads = {server: [] for server in primaries}
     for number in itertools.count():
         thread = await asks_to_ship(world, f"service{number}")
-        threads[home(thread_keys(thread)["log"])].append((thread, f"service{number}"))
+        threads[home(primaries, thread_keys(thread)["log"])].append((thread, f"service{number}"))
         if all(len(each) >= 2 for each in threads.values()):
             break
 
@@ -152,6 +172,18 @@ async def test_a_cluster_serves_threads_on_every_node_and_through_a_failover(wor
     await ship_one_on_each_node()
     with spare.client() as client:
         await eventually(lambda: not client.exists("{touchline}:watched"), "the watchdog to be back")
+
+
+async def test_a_cap_holds_across_a_cluster_s_nodes_and_through_a_failover(world, cluster):
+    url, _, doomed, _ = cluster
+    await open_shop(world, AUTO + CAP, replicas=2, env={"REDIS_URL": url})
+    assert await runs_unasked(world, closed=500) == ["closed"]
+    threads = await asyncio.gather(*(ask_refunds(world, **{order: 200}) for order in orders(8)))
+    for thread in threads:
+        await thread.shows(DONE)
+    assert len(world.tools.calls("refund")) == 1 + 2
+    doomed.kill()
+    assert await runs_unasked(world, large=101, small=100) == ["small"]
 
 
 @dataclass

@@ -178,3 +178,14 @@ async def say(slack, user, channel, text, **fields):
     message = slack.people.say(user, channel, text, **{"blocks": mirrored(text)} | fields)
     await slack.dispatcher.tried()
     return message
+
+
+async def submit_rows(slack, user, rows):
+    """Tick the checkboxes whose labels begin with these numbers, clear the rest, and submit the open modal."""
+    labels = tuple(f"{row}. " for row in rows)
+    ticked = {}
+    for block in slack.workspace.modals[user]["blocks"]:
+        if block["type"] == "input":
+            options = block["element"]["options"]
+            ticked[block["block_id"]] = [each["value"] for each in options if words(each["text"]).startswith(labels)]
+    assert await slack.people.submit(user, ticked) == {}

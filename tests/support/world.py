@@ -21,7 +21,7 @@ from textwrap import dedent
 from bot.sandbox.workspace import ALERTS, ALICE, BOT, BOT_ID, OPS
 from tests.support.claude import RiggedClaude
 from tests.support.processes import RedisServer, Replica
-from tests.support.screen import MENTION, Surface, Thread, say, words
+from tests.support.screen import MENTION, Surface, Thread, say, submit_rows, words
 from tests.support.slack import MALFORMED, RiggedSlack
 from tests.support.tool_bench import ToolBench
 from tests.support.validators import complaints
@@ -133,6 +133,11 @@ class World:
         errors = await self.slack.people.submit(user, {ids[label]: value for label, value in values.items()})
         assert errors.keys() <= set(ids.values()), f"Slack cannot show errors for unknown blocks: {errors}"
         return {label: errors[id] for label, id in ids.items() if id in errors}
+
+    async def tick(self, rows, user=ALICE):
+        """Submit the modal of `Choose` with only these rows ticked. They are numbered from 1, as it shows them."""
+        await self.modal(user)
+        await submit_rows(self.slack, user, rows)
 
     # What people see
 

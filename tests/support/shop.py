@@ -1,0 +1,78 @@
+"""A clerk who refunds orders, for tests of previews, batches, caps and asides.
+
+The message `refund o1=500 o2=700` makes both calls in one reply. A refund of an order named `closed…` certainly fails,
+and one of `flaky…` fails in a way that may have had an effect.
+"""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+from bot.sandbox.claude import Reply
+from bot.sandbox.workspace import ALICE
+from tests.support.commands import rows, touchline
+
+SHOP = """
+entry = "clerk"
+askers = ["everyone"]
+agents.clerk = { instructions = "You refund.", tools = ["order", "refund"], price = [1, 0] }
+tools.order = { python = "shop_tools:order", effect = "read" }
+
+[tools.refund]
+python = "shop_tools:refund"
+title = "Refund {cents:cents} USD on {order}"
+"""
+PREVIEW = 'preview = "order"\n'
+AUTO = 'approval = "auto"\n'
+ASIDE = "This turn is an aside"  # is in the system text of asides alone
+DONE = "That is all."
+
+
+def clerk(request):
+    wanted = re.findall(r"\b(\w+)=(-?\d+|all)\b", request.last)
+    if request.step or not wanted:
+        return DONE
+    amounts = [(order, {} if cents == "all" else {"cents": int(cents)}) for order, cents in wanted]
+    return Reply(calls=[("refund", {"order": order} | amount) for order, amount in amounts])
+
+
+async def open_shop(world, settings="", config=SHOP, **options):
+    """Start the server. `settings` go on from the table of `refund`."""
+    shutil.copy(Path(__file__).with_name("shop_tools.py"), world.folder)
+    world.claude.script = clerk
+    set_orders(world)
+    await world.start(config + settings, **options)
+
+
+def set_orders(world, **texts):
+    """Set what `order` says of these orders. It says of any other that it is paid."""
+    world.tools.returns("order", json.dumps(texts))
+
+
+async def ask_refunds(world, user=ALICE, **cents_by_order):
+    return await world.ask("refund " + " ".join(f"{order}={cents}" for order, cents in cents_by_order.items()), user)
+
+
+def orders(count, cents=100):
+    return {f"o{number}": cents for number in range(1, count + 1)}
+
+
+def refunded(world):
+    """The order of each refund that has started."""
+    return [arguments["order"] for arguments in world.tools.calls("refund")]
+
+
+async def runs_unasked(world, **cents_by_order):
+    """Ask for refunds that need no card, and return those of the orders whose refunds started."""
+    before = len(refunded(world))
+    await (await ask_refunds(world, **cents_by_order)).shows(DONE)
+    return refunded(world)[before:]
+
+
+async def operator(world, *arguments):
+    return await touchline(world.folder, *arguments, env={"REDIS_URL": world.redis.url})
+
+
+async def audit(world):
+    return rows(await operator(world, "audit", "--format", "jsonl"))
