@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from bot.config.card_checks import why_no_preview
 from bot.runtime.facts import FactSource
+from bot.thread import approvals
 from bot.thread import events as t
 from bot.thread.cards import Batch, Card
 from bot.thread.inputs import ThreadId
@@ -81,7 +82,8 @@ class PreviewRunner:
             await self._recheck_batch(card.batch, call, holds, send)
         else:
             send(*await self._changes([card]))
-        return not any(approval.outdated for approval in self.state.approvals.of(call).values())
+        # An outdated approval may be one that the call no longer needs, as for a cap that an edit has brought it under.
+        return approvals.is_still_approved(self.state, self.facts.current(), call)
 
     async def _recheck_batch(self, batch: Batch, call: Call, holds: int, send: Callable[..., None]) -> None:
         """Rows are rechecked together, because running one row may well change the next one's preview."""
@@ -112,7 +114,8 @@ class PreviewRunner:
         for card, preview in zip(cards, await self.take(cards), strict=True):
             assert card.call
             # A call that has ended meanwhile has no approvals.
-            seen = [approval.preview for approval in self.state.approvals.of(card.call).values() if approval.preview]
+            given = self.state.approvals.of(card.call).values()
+            seen = [it.preview for it in given if it.preview and not it.outdated and it.arguments == card.arguments]
             if any(differ(earlier, preview) for earlier in seen):
                 events.append(t.PreviewChanged(reply_id=card.reply_id, call_id=card.call.id, preview=preview))
         return events
