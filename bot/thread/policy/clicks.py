@@ -118,6 +118,8 @@ def _edit(state: ThreadState, facts: Facts, person: Person, click: Click, card: 
         return PolicyResult(private=f"Your edit was not applied. {escape(str(error))}")
     if signature(tool.name, arguments) == card.call.signature:  # nothing was changed, so saving is just a vote
         return _vote(card, person)
+    if card.starts:  # the audit and `max_per_run` know a call by one set of arguments, which must be those that ran
+        return PolicyResult(private="Your edit was not applied: this call has been started before. You can deny it.")
     if ruling.approval == "deny":
         return PolicyResult(private=f"Your edit was not applied. {escape(ruling.reason)}")
     policy = approvals.own_policy(card, facts, arguments)
