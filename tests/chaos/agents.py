@@ -9,7 +9,12 @@ from bot.sandbox.claude import Reply
 from bot.sandbox.limits import objects
 from tests.support.claude import assign, call
 
-TOOLS = ("function", "function_auto", "command", "command_auto")
+TOOLS = ("function", "function_auto", "command", "command_auto", "capped", "capped_auto")
+MAX_HOSTS = 12  # for each account, under each capped tool
+_CAPPED_SETTINGS = f"""
+python = "write:deploy_hosts"
+caps = [{{ sum = "hosts", by = ["account"], max = {MAX_HOSTS}, per = "24h" }}]
+"""
 _COMMAND = json.dumps([sys.executable, "-I", "-S", "write.py", "{service}", "{seconds}", "{version}"])
 _COMMAND_SETTINGS = f"""
 description = "Deploy a version of a service."
@@ -43,6 +48,13 @@ approval = "auto"
 
 [tools.command_auto]
 {_COMMAND_SETTINGS}
+approval = "auto"
+
+[tools.capped]
+{_CAPPED_SETTINGS}
+
+[tools.capped_auto]
+{_CAPPED_SETTINGS}
 approval = "auto"
 """
 
@@ -79,9 +91,10 @@ class Agents:
         called = _earlier_arguments(conversation, "service")
         remaining = [each for each in request.calls if each.service not in called]
         if not remaining:
+            request.refused_by_caps = sum("would pass a cap" in result for result in conversation.results)
             return Reply(f"Report {request.name}.")
         now = remaining if request.in_one_reply else remaining[:1]
-        return Reply(calls=[(each.tool, {"service": each.service, "seconds": each.seconds}) for each in now])
+        return Reply(calls=[(each.tool, each.arguments) for each in now])
 
     def _latest_request(self, verb, conversation):
         names = re.findall(rf"{verb} (job-\d+-\d+)", conversation.text)

@@ -1,9 +1,10 @@
 """Judges a chaos run's history. Each breach of the promise is a violation, unless it is one of the cases in `APART`."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import combinations
 
+from tests.chaos.agents import MAX_HOSTS
 from tests.chaos.history import Period
 from tests.support.screen import text_of
 
@@ -16,15 +17,17 @@ REPEATED = "repeated writes"
 UNAPPROVED = "unapproved writes"
 AFTER_STOP = "writes that began after a stop"
 OVERLAPPING = "writes that ran beside themselves"
+PAST_CAP = "writes past a cap"
 LOST = "lost messages and clicks"
 DOUBLED = "doubled posts"
 UNFINISHED = "unfinished threads"
-VIOLATIONS = (REPEATED, UNAPPROVED, AFTER_STOP, OVERLAPPING, LOST, DOUBLED, UNFINISHED)
+VIOLATIONS = (REPEATED, UNAPPROVED, AFTER_STOP, OVERLAPPING, PAST_CAP, LOST, DOUBLED, UNFINISHED)
 
 AFTER_STOP_ON_WAKING = "writes after a stop, made on waking by a replica that froze before the stop could reach it"
 OVERLAPPING_UNSEEN = "writes run again beside a frozen replica that had lost its connection to Redis"
 REPLAYED = "auto writes repeated for a request of which neither the backup nor Slack's posts held a trace"
 OVERLAPPING_REPLAY = "of those repeats, the ones that began while the first write still ran"
+PAST_CAP_AFTER_RESTORE = "writes past a cap that fit if the shares that a restore lost are left out"
 DOUBLED_BY_RESTORE = "posts made again because a restore lost the first"
 LOST_BY_RESTORE = "requests given up in a thread that lost an input to a restore"
 LOST_BY_SLACK = "requests lost in a socket gap, and given up before the catch-up reached them"
@@ -33,14 +36,15 @@ APART = (
     OVERLAPPING_UNSEEN,
     REPLAYED,
     OVERLAPPING_REPLAY,
+    PAST_CAP_AFTER_RESTORE,
     DOUBLED_BY_RESTORE,
     LOST_BY_RESTORE,
     LOST_BY_SLACK,
 )
 
 _WITH_EVIDENCE = (*VIOLATIONS, AFTER_STOP_ON_WAKING, OVERLAPPING_UNSEEN, REPLAYED)
-# Each of these should appear once in a thread: an answer, a member's report, and the approval card of a call.
-_SAID_ONCE = re.compile(r"(?:Answer|Report) job-\d+-\d+\.|asks to run.*\nservice: job-\d+-\d+-[ab]")
+# Each of these should appear once in a thread: an answer, a member's report, and the card of a call or a batch.
+_SAID_ONCE = re.compile(r"(?:Answer|Report) job-\d+-\d+\.|asks to run.*\n(?:1\. )?service: job-\d+-\d+-[a-z]")
 
 
 def has_ended(request, thread):
@@ -66,6 +70,11 @@ class Counts:
             self.found.update(findings)
             if findings.keys() & _WITH_EVIDENCE:
                 self.evidence.append(_describe(job, findings, history))
+        for calls in _capped_calls(history):
+            findings = Counter(self._judge_cap(calls))
+            self.found.update(findings)
+            if PAST_CAP in findings:
+                self.evidence.append(_describe_cap(calls, history))
 
     @property
     def violations(self):
@@ -87,7 +96,11 @@ class Counts:
         self.figures["threads"] += 1
         self.figures["requests"] += len(job.requests)
         self.figures["posts"] += len(job.thread.posts)
-        self.figures["outcome cards"] += job.thread.text.count("Outcome unknown")
+        self.figures["outcome cards"] += job.thread.text.count("*Outcome unknown:*")
+        self.figures["calls refused by a cap"] += sum(request.refused_by_caps for request in job.requests)
+        for request in job.requests:
+            labels = {click.what for call in request.calls for click in call.clicks}
+            self.figures.update(f"batches: {label}" for label in labels & {"Approve all", "Deny all", "Choose"})
         self.figures["stops"] += len(stops)
         self.figures["stops during a fault"] += sum(self._is_in_fault(stop.sent) for stop in stops)
         self.figures["stops never acknowledged"] += sum(not stop.is_acknowledged for stop in stops)
@@ -194,6 +207,26 @@ class Counts:
     def _freezes_of(self, write):
         return [freeze for freeze in self._history.faults_of("freeze") if freeze.pid == write.pid]
 
+    # Caps
+
+    def _judge_cap(self, calls):
+        """`calls` share a cap, and are in the order in which they began. A call that is run again counts once."""
+        total = 0
+        remembered = 0
+        for call in calls:
+            total += call.hosts
+            if remembered + call.hosts > MAX_HOSTS:
+                yield PAST_CAP
+            elif total > MAX_HOSTS:
+                yield PAST_CAP_AFTER_RESTORE
+            if not self._is_share_forgotten(_first_write(call)):
+                remembered += call.hosts
+
+    def _is_share_forgotten(self, write):
+        """A share is reserved just before its write, or before the freeze that held the write up."""
+        freeze = self._freeze_just_before(write)
+        return self._history.is_forgotten(freeze.began if freeze else write.began)
+
     # Slack
 
     def _judge_clicks(self, job):
@@ -207,6 +240,26 @@ class Counts:
         doubles = _count_doubles(remembered)
         yield from [DOUBLED] * doubles
         yield from [DOUBLED_BY_RESTORE] * (_count_doubles(job.thread.posts) - doubles)
+
+
+def _first_write(call):
+    return min(call.writes, key=lambda write: write.began)
+
+
+def _capped_calls(history):
+    """For each tool and account, the calls that began, in that order."""
+    by_cap = defaultdict(list)
+    begun = [call for job in history.jobs for call in job.calls if call.account and call.writes]
+    for call in sorted(begun, key=lambda call: _first_write(call).began):
+        by_cap[call.tool, call.account].append(call)
+    return by_cap.values()
+
+
+def _describe_cap(calls, history):
+    """The writes under one cap, and the faults among them, in seconds since the first."""
+    events = [(_first_write(call).began, f"WRITE: {call.service} on {call.hosts} hosts") for call in calls]
+    heading = f"--- {calls[0].tool} for {calls[0].account}: {PAST_CAP} of {MAX_HOSTS}"
+    return _timeline(heading, events, min(events)[0], history)
 
 
 def _count_doubles(posts):
@@ -236,6 +289,12 @@ def _describe(job, findings, history):
         for write in call.writes:
             ending = f"{'completed' if write.completed else 'cut short'} at {write.ended - start:.2f}"
             events.append((write.began, f"WRITE: {call.tool} {call.service} on replica {write.pid}, {ending}"))
+    heading = f"--- {job.name} {job.thread.channel}:{job.thread.ts} {dict(findings)}"
+    return _timeline(heading, events, start, history)
+
+
+def _timeline(heading, events, start, history):
+    """The events, which are pairs of a time and a text, with the faults that struck meanwhile."""
     last_moment = max(moment for moment, _ in events)
     for fault in history.faults:
         if fault.overlaps(Period(began=start, ended=last_moment)):
@@ -245,5 +304,4 @@ def _describe(job, findings, history):
             if fault.backup_taken:
                 text += f", from a backup taken at {fault.backup_taken - start:.2f}"
             events.append((fault.began, text))
-    heading = f"--- {job.name} {job.thread.channel}:{job.thread.ts} {dict(findings)}"
     return "\n".join([heading, *(f"{moment - start:>7.2f} {text}" for moment, text in sorted(events))])

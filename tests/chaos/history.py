@@ -65,7 +65,7 @@ class Input:
 
 @dataclass(kw_only=True)
 class Click(Input):
-    """A decision on a card. `what` is the button's label."""
+    """A decision on a card. `what` is the button's label. The calls of a batch share one."""
 
     post_ts: str
 
@@ -79,12 +79,21 @@ class Call:
     is_auto: bool
     is_wanted: bool  # whether the person approves it
     seconds: float
+    account: str = ""  # of a capped call; several threads share it
+    hosts: int = 0  # what a capped call counts for
     clicks: list[Click] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
 
     @property
+    def arguments(self):
+        capped = {"account": self.account, "hosts": self.hosts} if self.account else {}
+        return {"service": self.service, "seconds": self.seconds} | capped
+
+    @property
     def permissions(self):
-        return [click for click in self.clicks if click.what in ("Approve", "Run again")]
+        """`Choose` ticks the rows that the person wants."""
+        labels = ["Approve", "Approve all", "Run again", *(["Choose"] if self.is_wanted else [])]
+        return [click for click in self.clicks if click.what in labels]
 
     @property
     def running(self):
@@ -102,6 +111,7 @@ class Request:
     input: Input
     stops: list[Input] = field(default_factory=list)
     reached_claude: float = math.inf
+    refused_by_caps: int = 0  # calls, as the model was told
     given_up: str = ""  # why the person stopped waiting for the answer, as a name in `counts.APART`
 
 

@@ -9,15 +9,18 @@ import asyncio
 import math
 import re
 import time
+from string import ascii_lowercase
 
 from bot.sandbox.workspace import ALICE, BOB, Refusal
+from bot.thread.policy.new_cards import MIN_ROWS
 from tests.chaos.agents import TOOLS
 from tests.chaos.counts import LOST_BY_RESTORE, LOST_BY_SLACK, has_ended
 from tests.chaos.faults import LONGEST_OUTAGE, OLDEST_BACKUP
 from tests.chaos.history import Call, Click, Input, Job, Request
-from tests.support.screen import MENTION, Thread
+from tests.support.screen import MENTION, Thread, submit_rows
 
 SILENCE = 20  # seconds without news, after which a person takes the thread for stuck
+DIALOG_WAIT = 3  # seconds, after which Slack would no longer open it
 
 
 class Acknowledgements:
@@ -52,11 +55,12 @@ class Acknowledgements:
 class Person:
     """Sees one job through."""
 
-    def __init__(self, world, history, acknowledgements, name, channel, dice):
+    def __init__(self, world, history, acknowledgements, name, channel, account, dice):
         self._slack = world.slack
         self._history = history
         self._acknowledgements = acknowledgements
         self._channel = channel
+        self._account = account
         self._dice = dice
         self._job = Job(name)
         self._clicks = {}  # the decision on each card that still shows its buttons
@@ -66,7 +70,9 @@ class Person:
     async def work(self):
         self._history.jobs.append(self._job)
         has_follow_up = self._dice.random() < 0.25
-        request = await self._see_through(self._ask(writes=self._dice.choice([1, 2])))
+        is_batch = self._dice.random() < 0.2
+        writes = self._dice.randint(MIN_ROWS, 12) if is_batch else self._dice.choice([1, 2])
+        request = await self._see_through(self._ask(writes))
         if has_follow_up and not request.given_up:
             await self._see_through(self._ask(writes=self._dice.choice([0, 0, 1])))
         await self._stay_for_restores()
@@ -120,21 +126,35 @@ class Person:
     def _ask(self, writes):
         job = self._job
         name = f"{job.name}-{len(job.requests) + 1}"
-        calls = [self._plan_call(f"{name}-{letter}") for letter in "ab"[:writes]]
+        services = [f"{name}-{letter}" for letter in ascii_lowercase[:writes]]
+        is_batch = writes >= MIN_ROWS
+        calls = self._plan_batch(services) if is_batch else [self._plan_single_call(each) for each in services]
+        in_one_reply = is_batch or self._dice.random() < 0.6
         message, given = self._say(f"{MENTION} Please do {name}")
-        request = Request(name, calls, in_one_reply=self._dice.random() < 0.6, message=message, input=given)
+        request = Request(name, calls, in_one_reply, message=message, input=given)
         job.requests.append(request)
         self._history.requests[name] = request
         self._history.calls |= {call.service: call for call in calls}
         return request
 
-    def _plan_call(self, service):
-        tool = self._dice.choice(TOOLS)
-        is_wanted = self._dice.random() < 0.85
+    def _plan_single_call(self, service):
+        return self._plan_call(service, self._dice.choice(TOOLS), chance_wanted=0.85, chance_long=0.3)
+
+    def _plan_batch(self, services):
+        tool = self._dice.choice([tool for tool in TOOLS if not tool.endswith("_auto")])
+        chance_wanted = self._dice.choices([1, 0.6, 0], weights=[45, 40, 15])[0]
+        return [self._plan_call(service, tool, chance_wanted, chance_long=0.05) for service in services]
+
+    def _plan_call(self, service, tool, chance_wanted, chance_long):
+        is_wanted = self._dice.random() < chance_wanted
         # A long write is still running when another replica takes its thread over.
-        is_long = self._dice.random() < 0.3
+        is_long = self._dice.random() < chance_long
         seconds = self._dice.uniform(5, 12) if is_long else self._dice.uniform(0, 2)
-        return Call(service, tool, is_auto=tool.endswith("_auto"), is_wanted=is_wanted, seconds=round(seconds, 1))
+        call = Call(service, tool, is_auto=tool.endswith("_auto"), is_wanted=is_wanted, seconds=round(seconds, 1))
+        if tool.startswith("capped"):
+            call.account = self._account
+            call.hosts = self._dice.randint(1, 4)
+        return call
 
     def _plan_stop(self, request):
         """A function that says whether it is time to stop. The first moment that suits may be the one in a fault."""
@@ -219,29 +239,47 @@ class Person:
 
         Cards are answered after a stop too, as by a colleague who has not seen it.
         """
-        call = self._history.calls[re.search(r"job-\d+-\d+-[ab]", card.text)[0]]
+        calls = [self._history.calls[service] for service in _services(card)]
         click = self._clicks.get(_identity(card))
         if not click or (click.is_acknowledged and self._history.is_lost_in_restore(click)):
-            label = self._choose_approval(call) if "Approve" in card.controls else self._choose_outcome(call, card)
+            is_outcome = "It happened" in card.controls
+            label = self._choose_outcome(calls[0], card) if is_outcome else self._choose_approval(calls)
             if not label:
                 return
             click = self._clicks[_identity(card)] = Click(what=label, post_ts=card.source["ts"])
-            call.clicks.append(click)
+            for call in calls:
+                call.clicks.append(click)
         if click.is_acknowledged:
             return
         try:
-            if click.what == "Deny":
-                await card.click("Approve", BOB)  # Bob may not approve, so this must change nothing
-            times = self._dice.choice([1, 1, 3])
-            await asyncio.gather(*(card.click(click.what) for _ in range(times)))
+            if click.what.startswith("Deny"):  # Bob may not approve, so this must change nothing
+                await card.click(click.what.replace("Deny", "Approve"), BOB)
+            if click.what == "Choose":
+                await self._tick_wanted_rows(card, calls)
+            else:
+                times = self._dice.choice([1, 1, 3])
+                await asyncio.gather(*(card.click(click.what) for _ in range(times)))
             click.acknowledged = time.time()
-        except Refusal:
+        except (Refusal, TimeoutError):
             self._history.figures["clicks made again"] += 1
 
-    def _choose_approval(self, call):
-        if call.running:  # a restore has brought the card back, and nobody approves what they can see running
-            return None
-        return "Approve" if call.is_wanted else "Deny"
+    async def _tick_wanted_rows(self, card, calls):
+        """Every thread's person is Alice, who has one dialog at a time, so another's may take the place of this one."""
+        await card.click("Choose")
+        async with asyncio.timeout(DIALOG_WAIT):
+            while calls[0].service not in str(self._slack.workspace.modals.get(ALICE)):
+                await asyncio.sleep(0.02)
+        await submit_rows(self._slack, ALICE, [row for row, call in enumerate(calls, 1) if call.is_wanted])
+
+    def _choose_approval(self, calls):
+        if any(call.running for call in calls):
+            return None  # a restore has brought the card back, and nobody approves what they can see running
+        wanted = [call.is_wanted for call in calls]
+        if len(calls) == 1:
+            return "Approve" if all(wanted) else "Deny"
+        if all(wanted):
+            return "Approve all"
+        return "Choose" if any(wanted) else "Deny all"
 
     def _choose_outcome(self, call, card):
         """The true answer, or None to wait. The person trusts a `Run again` button to mean that the attempt is over."""
@@ -252,6 +290,12 @@ class Person:
         if "Run again" in card.controls:
             return "Run again" if self._dice.random() < 0.8 else "Skip"
         return "Skip" if self._dice.random() < 0.02 else None
+
+
+def _services(card):
+    """Those of the card's calls, in order. Its text begins with any settled cards that share its post."""
+    own_text = re.split(r"asks to run|take effect\?", card.text)[-1]
+    return re.findall(r"service: (job-\d+-\d+-[a-z])", own_text)
 
 
 def _identity(card):

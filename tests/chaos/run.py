@@ -16,6 +16,7 @@ from tests.chaos.tools import recording_writes
 
 REPLICAS = 3
 CHANNELS = 40  # Slack allows one post a second in each
+THREADS_PER_ACCOUNT = 20  # they start one after another, so that they race for the account's caps
 TIME_TO_FINISH = 180  # seconds, after the last fault
 
 
@@ -32,7 +33,8 @@ async def run_chaos(world, runs, faults, seed, socket_mode=False, only=None):
     async def start_thread(number):
         await asyncio.sleep(max(faults, 1) * BETWEEN_FAULTS * number / runs)
         dice = random.Random(f"{seed}:{number}")
-        await Person(world, history, acknowledgements, f"job-{number}", dice.choice(channels), dice).work()
+        account = f"account-{number // THREADS_PER_ACCOUNT}"
+        await Person(world, history, acknowledgements, f"job-{number}", dice.choice(channels), account, dice).work()
 
     async with recording_writes(world, history) as port:
         await world.start(CONFIG, REPLICAS, socket_mode, env={"CHAOS_PORT": str(port)})

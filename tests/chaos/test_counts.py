@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.chaos import counts
+from tests.chaos.agents import MAX_HOSTS
 from tests.chaos.counts import Counts
 from tests.chaos.history import Call, Click, Fault, History, Input, Job, Request, Write
 
@@ -23,8 +24,12 @@ def click(label, sent):
 def findings(writes=(), clicks=(), stop_at=None, faults=(), is_auto=False, posts=(ANSWER,)):
     """What the judge finds in one thread with one request for one call."""
     call = Call("job-1-1-a", "function", is_auto, is_wanted=True, seconds=1, clicks=list(clicks), writes=list(writes))
+    return judge([call], stop_at, faults, posts)
+
+
+def judge(calls, stop_at=None, faults=(), posts=(ANSWER,)):
     asked = Input(what="Please do job-1-1", sent=0, acknowledged=0)
-    request = Request("job-1-1", [call], in_one_reply=True, message={"ts": "0.0"}, input=asked, reached_claude=0.1)
+    request = Request("job-1-1", calls, in_one_reply=True, message={"ts": "0.0"}, input=asked, reached_claude=0.1)
     if stop_at:
         request.stops.append(Input(what="stop", sent=stop_at))
     history = History()
@@ -77,3 +82,34 @@ def test_a_repeat_that_left_no_trace_is_also_counted_if_it_overlaps():
     restore = Fault(kind="restore", began=4, ended=5, backup_taken=-1)
     found = findings([write(2, 9), write(6, 7)], faults=[restore], is_auto=True)
     assert found == [counts.REPLAYED, counts.OVERLAPPING_REPLAY]
+
+
+@pytest.mark.parametrize(
+    ("label", "is_wanted", "expected"),
+    [("Choose", True, []), ("Choose", False, [counts.UNAPPROVED]), ("Deny all", False, [counts.UNAPPROVED])],
+)
+def test_a_row_of_a_batch_needs_its_tick(label, is_wanted, expected):
+    row = Call("job-1-1-a", "function", False, is_wanted, seconds=1, clicks=[click(label, 1)], writes=[write(2, 3)])
+    assert judge([row]) == expected
+
+
+def test_a_batch_is_posted_once():
+    batch = {"ts": "1.0", "text": "ops asks to run function 4 times\n1. service: job-1-1-a · seconds: 1"}
+    assert findings(posts=[batch, ANSWER]) == []
+    assert findings(posts=[batch, batch, ANSWER]) == [counts.DOUBLED]
+
+
+def capped(hosts, began, account="account-1"):
+    return Call("job-1-1-a", "capped_auto", True, True, 1, account, hosts, writes=[write(began, began + 1)])
+
+
+def test_an_account_s_writes_may_reach_its_cap_but_not_pass_it():
+    full = [capped(MAX_HOSTS - 1, began=1), capped(1, began=2)]
+    assert judge([*full, capped(1, began=3, account="account-2")]) == []
+    assert judge([*full, capped(1, began=3)]) == [counts.PAST_CAP]
+
+
+@pytest.mark.parametrize(("backup_taken", "expected"), [(1, counts.PAST_CAP_AFTER_RESTORE), (3, counts.PAST_CAP)])
+def test_a_restore_excuses_passing_a_cap_only_by_the_shares_that_it_lost(backup_taken, expected):
+    restore = Fault(kind="restore", began=4, ended=5, backup_taken=backup_taken)
+    assert judge([capped(MAX_HOSTS, began=2), capped(1, began=6)], faults=[restore]) == [expected]

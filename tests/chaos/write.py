@@ -27,6 +27,11 @@ async def deploy(service: str, seconds: float, version: str = "latest") -> str:
     return "Deployed."
 
 
+async def deploy_hosts(service: str, seconds: float, account: str, hosts: int) -> str:
+    """Deploy a service on some of an account's hosts."""
+    return await deploy(service, seconds)
+
+
 def main(service: str, seconds: str, version: str) -> None:
     with report_start(service, version) as connection:
         time.sleep(float(seconds))
