@@ -63,5 +63,6 @@ async def test_the_answer_follows_an_edit_of_the_amount(tmp_path, tab):
         await button(tab, "Save and approve").click()
         for approver in ("Alice", "Carol"):  # the edited call needs its own approval, and then the cap's
             await switch(tab, approver)
+            await expect(button(tab, "Approve")).to_have_count(1)  # a new card can come before the last is redrawn
             await button(tab, "Approve").click()
         await expect(thread).to_contain_text("523.50 USD is refunded, and 40.00 USD is still owed.")

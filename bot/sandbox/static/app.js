@@ -124,11 +124,13 @@ function modalForm(modal) {
 function draw() {
   const here = JSON.stringify(place);
   const scrolls = [...document.querySelectorAll(".scroll")];
-  const following = scrolls.filter((box) => here !== lastPlace || box.scrollHeight - box.scrollTop - box.clientHeight < 60);
-  if (here !== lastPlace && isHome()) act("home");
+  const hasMoved = here !== lastPlace;
+  const following = scrolls.filter((box) => hasMoved || box.scrollHeight - box.scrollTop - box.clientHeight < 60);
+  if (hasMoved && isHome()) act("home");
   lastPlace = here;
   sync($("#banner"), view.notes, (note) => h("span", {}, note));
   drawSidebar();
+  if (hasMoved) $('#places [aria-current="true"]')?.scrollIntoView({ block: "nearest", inline: "nearest" });
   drawChannel();
   drawThread();
   drawHints();
