@@ -6,6 +6,7 @@ import pytest
 
 from bot.storage.database import connect
 from tests.support import forking
+from tests.support.ledger import blocking_ledger
 from tests.support.processes import RedisServer
 from tests.support.world import World
 
@@ -58,6 +59,13 @@ async def database(redis_url):
     """A connection to a Redis that no server uses."""
     async with connect(redis_url) as database:
         yield database
+
+
+@pytest.fixture
+def ledger():
+    """The caps' totals, for a `Conversation`."""
+    with blocking_ledger() as (ledger, _):
+        yield ledger
 
 
 @pytest.fixture

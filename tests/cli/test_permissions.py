@@ -30,10 +30,16 @@ args.cents = { type = "integer" }
 askers = ["@support"]
 approval = "prod"
 rules = [{ when = { cents = { maximum = 4999 } }, approval = "auto", max_per_run = 1 }]
+preview = "peek"
+caps = [
+  { sum = "cents", max = 500000, per = "24h", over = "prod" },
+  { by = ["cents"], max = 1, per = "30d" },
+]
 [mcp.github]
 url = "${GITHUB_MCP}"
 tools."get_*".effect = "read"
 tools.get_secret.approval = "deny"
+tools."get_*".caps = [{ max = 20, per = "90m", over = "ask" }]
 [approvals.prod]
 approvers = ["@oncall"]
 quorum = 2
@@ -69,9 +75,15 @@ checked
     refund (write), only for @support:
       if {"cents": {"maximum": 4999}}, up to 1 a run: runs without approval
       otherwise: needs 2 of @oncall (never someone who asked), within 4h (policy prod)
+      past a cap of 500000 in cents per 24h, it also needs 2 of @oncall (never someone who asked), within 4h \
+(policy prod)
+      past a cap of 1 call for each cents per 30d, it is refused
+      its card shows the preview peek, which runs again before the call
     peek (read): runs without approval
     github.*, if it is github.get_secret (read): is refused
+      past a cap of 20 calls per 90m, it also needs the requester's approval
     github.*, if it is github.get_* (read): runs without approval
+      past a cap of 20 calls per 90m, it also needs the requester's approval
     github.*, otherwise (write): needs the requester's approval
 
 clerk

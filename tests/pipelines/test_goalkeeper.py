@@ -68,6 +68,21 @@ async def test_only_visible_text_that_starts_exactly_with_the_pass_counts(said):
     assert (await Goalkeeper(agent("ops", "Done."), agent("judge", said), 1).reply("Go")).ending == "exhausted"
 
 
+async def test_a_reply_with_no_verdict_fails_its_round_and_the_validator_is_told_why_once():
+    judge = agent("judge", "**Verdict: PASS**", FAIL, PASS)
+    events = await run(Goalkeeper(agent("ops", lambda _: "Done."), judge), GO)
+    found = [(event.verdict, event.malformed) for event in only(VerdictEvent, events)]
+    assert found == [("fail", True), ("fail", False), ("pass", False)]
+    briefs = [str(request.messages[-1]) for request in judge.model.requests]
+    assert ["did not begin with a verdict" in brief for brief in briefs] == [False, True, False]
+
+
+@pytest.mark.parametrize(("said", "malformed"), [("verdict: failed", True), ("verdict: impossible", False)])
+async def test_only_a_verdict_that_is_not_recognised_counts_as_none(said, malformed):
+    [verdict] = only(VerdictEvent, await run(Goalkeeper(agent("ops", "Done."), agent("judge", said), 1), GO))
+    assert (verdict.verdict, verdict.malformed) == ("fail", malformed)
+
+
 async def test_only_the_validators_final_text_counts():
     judge = agent("judge", [{"type": "text", "text": PASS}, call("lookup", query="x")], FAIL, tools=[lookup])
     assert (await Goalkeeper(agent("ops", "Done."), judge, 1).reply("Go")).ending == "exhausted"

@@ -1,6 +1,5 @@
 """Random histories of one thread, under the real gate, previews, caps and asides. An oracle judges every write."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass, field
 from random import Random
@@ -23,7 +22,7 @@ from tests.support.conversation import GUEST, OUTSIDER, ROBOT, A, B, C, Conversa
 from tests.support.ledger import blocking_ledger
 from tests.support.oracle import ASKERS, FAILED, FINANCE, OWN, Cap, Oracle, Shown
 
-SEEDS = int(os.environ.get("TOUCHLINE_SEEDS", "100"))
+SEEDS = 100
 PEOPLE = [A, B, C, D] * 3 + [GUEST, OUTSIDER, ROBOT]
 AMOUNTS = [-400, 1, 2, 300, 400, 500, 900]
 ORDERS = ["o1", "o2", "o3"]
@@ -164,7 +163,7 @@ class History(Conversation):
             self.tally["edited"] += 1
         if card.kind == "outcome":
             story.cards = {}
-        elif card.call.id not in self.logged or not self.logged[card.call.id]:
+        elif not self.logged.get(card.call.id):
             story.first_at_gate, story.caps_since = 0, []
 
     def note_posted(self, card):
@@ -315,8 +314,8 @@ class History(Conversation):
     async def stop_as(self, user):
         if user in ASKERS:
             self.aside_ending = "stopped"
-            for call in self.state.live.calls if self.state.live else ():
-                self.oracle.stories[call.id].is_forbidden = True
+            for stopped in self.state.live.calls if self.state.live else ():
+                self.oracle.stories[stopped.id].is_forbidden = True
         await self.stop(user)
         assert user not in ASKERS or not self.oracle.asides
 

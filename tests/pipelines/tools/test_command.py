@@ -215,6 +215,27 @@ async def test_the_environment_arrives_exactly_as_configured():
     assert seen == clean_environment() | env
 
 
+@pytest.mark.parametrize(
+    ("script", "text"),
+    [("echo same", "same\n"), ("echo '- old'; exit 1", "- old\n(exit code 1)"), ("exit 1", "(exit code 1)")],
+)
+async def test_an_exit_code_that_is_ok_is_part_of_the_result(script, text):
+    assert await call(make("sh", "-c", script, ok_codes=[0, 1])) == text
+
+
+@pytest.mark.parametrize(
+    ("script", "error", "message"),
+    [
+        ("exit 2", UncertainFailureError, "exit code 2"),
+        ("exit 0", UncertainFailureError, "exit code 0"),
+        ("kill -1 $$", OutcomeUnknownError, "signal 1"),
+    ],
+)
+async def test_only_the_listed_exit_codes_are_ok(script, error, message):
+    with pytest.raises(error, match=message):
+        await call(make("sh", "-c", script, ok_codes=[1]))
+
+
 async def test_the_failure_of_a_read_is_certain():
     with pytest.raises(ToolError, match="exit code 1"):
         await call(make("false", effect="read"))
