@@ -14,12 +14,14 @@ from bot import observe
 from bot.config.load import load_config
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_settings
+from bot.context.direct import DirectHistory
 from bot.context.people import People
 from bot.intake.bolt import bolt_app
 from bot.intake.catch_up import CatchUp
 from bot.intake.events import EventListener
 from bot.intake.home import AppHome
 from bot.intake.interactions import InteractionListener
+from bot.intake.main_box import MainBox
 from bot.intake.schedules import Scheduler
 from bot.intake.sockets import Sockets
 from bot.intake.submitter import Submitter
@@ -44,6 +46,7 @@ from bot.storage.items import NoteStore
 from bot.storage.queue import RunQueue
 from bot.storage.quota import Quota
 from bot.storage.replicas import Replica
+from bot.storage.routes import Routes
 from bot.storage.schedules import ScheduleStore
 from bot.storage.sockets import SocketRecords
 from bot.storage.spend import SpendLedger
@@ -121,6 +124,7 @@ async def _running(
     # Storage
     store = ThreadStore(database)
     catalog = Catalog(database)
+    routes = Routes(database)
     cache = StateCache()
     notes = NoteStore(database)
     schedules = ScheduleStore(database)
@@ -136,6 +140,7 @@ async def _running(
         registry=registry,
         slack=slack,
         people=people,
+        direct_history=DirectHistory(catalog=catalog, store=store, cache=cache, timezone=config.timezone),
         catalog=catalog,
         notes=notes,
         quota=quota,
@@ -160,7 +165,9 @@ async def _running(
         database=database,
         store=store,
         catalog=catalog,
+        routes=routes,
         replica=replica,
+        main_box=MainBox(catalog=catalog, routes=routes, submitter=submitter),
         submitter=submitter,
         home=home,
         tasks=tasks,

@@ -75,7 +75,7 @@ class Agent(Participant):
         tools = self.toolbox.current()
         if reply.batch:
             yield from plan_calls(reply, tools, driver)
-        elif reply.text and not reply.pauses:
+        elif reply.text and not reply.pauses and not driver.state.must_read_on(reply):
             yield e.ReplyEndEvent(reply_id=reply.id)
         elif reply.silences >= MAX_SILENCES:
             yield e.ReplyEndEvent(reply_id=reply.id, ending="error", reason="Claude's replies were empty.")
@@ -84,4 +84,5 @@ class Agent(Participant):
         else:
             system = f"{self.instructions}\n\n{driver.host.instructions}".strip()
             work = partial(think, reply, self.model, system, self.toolbox.specs, self.toolbox.digest, driver)
-            yield Job((reply.id, reply.steps), work)
+            # A call in flight is made again if something that it was told has been removed meanwhile.
+            yield Job((reply.id, reply.steps, reply.memory.revision), work)

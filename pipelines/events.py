@@ -26,6 +26,7 @@ class Msg(BaseModel):
     role: Literal["request", "update", "context"] = "request"
     time: str = ""
     for_everyone: bool = False  # it reaches every agent of the live run, and not only the leader
+    must_be_read: bool = False  # the live run does not end until its leader has read it
 
 
 class ToolCall(BaseModel):

@@ -56,7 +56,9 @@ class Goalkeeper(Participant):
         scope = f"{reply.path}/"
         validator_scope = f"{scope}validator:" if self.validator.name == self.worker.name else scope
         last = reply.rounds[-1] if reply.rounds else None
-        if last is None or (last.verdict == "fail" and len(reply.rounds) < self.max_iterations):
+        may_try_again = len(reply.rounds) < self.max_iterations
+        is_outdated = driver.state.must_read_on(reply)
+        if last is None or (last.verdict == "fail" and may_try_again) or (last.verdict and is_outdated):
             yield driver.opening(self.worker, "worker", reply, scope)
         elif last.verdict:
             endings: dict[e.Verdict, e.Ending] = {"pass": "passed", "fail": "exhausted", "impossible": "impossible"}

@@ -87,6 +87,14 @@ PreviewTaken card preview
 PreviewsAttached cards
 SharesReserved call_id id amounts
 SharesReturned id
+AsideAsked alerts=[]
+Heard headline=""
+MessageChanged ts version replaces=false
+MessageDeleted ts
+Redirected because="refused"
+SharingNoted
+ThreadGone
+Used call_ids=[]
 """
 
 INPUTS = """
@@ -98,6 +106,9 @@ late id result
 stray id channel ts labels=[]
 deletion id ts
 click rows=[]
+message edited="" changed="" only_context=false
+stop text=""
+trigger files=[]
 """
 
 # What events and inputs hold, and what is stored outside the logs. These names are of classes, and are not stored.
@@ -119,6 +130,10 @@ SlackMsg for_everyone=false
 Terms title="" over=[]
 CapUse key sum=null by=[] max per over left passes=false
 Preview tool text digest=""
+Msg must_be_read=false
+OpenCard choices=null
+SlackMsg must_be_read=false version=null copied=false
+Version changed="" edited="" digest length files=[] was_direct=false
 """
 
 # Every value of a field that has a fixed set of them.
@@ -136,6 +151,7 @@ approved denied edited withdrawn expired answered happened again skipped continu
 thread copies progress
 approve deny edit choose happened again skip answer continue
 answered told failed stopped
+refused shared gone
 """
 
 # Docket's tasks, with their arguments in order.

@@ -1,6 +1,8 @@
 """Reads a tool's `title`, such as "Refund {cents:cents} USD on order {order}"."""
 
+import re
 from functools import lru_cache
+from itertools import pairwise
 from string import Formatter
 from typing import NamedTuple
 
@@ -37,3 +39,12 @@ def placeholders(title: str) -> list[Placeholder]:
 
 def cents_arguments(title: str) -> list[str]:
     return [placeholder.argument for placeholder in placeholders(title) if placeholder.as_cents]
+
+
+def currency_of(title: str, argument: str) -> str:
+    """The code that follows the argument's amount in the title, such as "USD", if one does."""
+    for part, following in pairwise(parse_title(title)):
+        is_amount = part == Placeholder(argument, as_cents=True)
+        if is_amount and isinstance(following, str) and (code := re.match(r" ([A-Z]{3})\b", following)):
+            return code[1]
+    return ""

@@ -1,9 +1,11 @@
 """What an aside is told: its job, and where the run stands."""
 
 import json
+from collections.abc import Collection
 
 from bot.thread.cards import Card
-from bot.thread.runs import own_words
+from bot.thread.events import SlackMsg
+from bot.thread.runs import all_words, own_words
 from bot.thread.state import ThreadState
 from pipelines.engine.records import Call
 from pipelines.events import Msg
@@ -20,6 +22,12 @@ approval, and someone has written in the thread meanwhile. You are given the sta
 You cannot approve, run or change anything, so never say that you have. A typed "yes" or "go ahead" is no approval: tell
 them to use the card's buttons."""
 
+ALERT_INSTRUCTIONS = """\
+This turn is an aside, and this paragraph overrides the instructions above. Your team's work is waiting for a person,
+and new alerts have arrived meanwhile. You are given the state of the work and the alerts. Look into the newest ones
+with your tools, and say in a few plain sentences what they mean, and whether they change what is waiting. You cannot
+approve, run or change anything, so never say that you have."""
+
 MAX_MESSAGES = 30
 ROOM = 100_000  # bytes, for each of the messages, the calls' arguments, their results and the previews
 MIN_ROOM = 300  # bytes, for each text, however many there are
@@ -33,11 +41,16 @@ _STAGES = {
 }
 
 
-def briefing(state: ThreadState) -> list[Msg]:
-    """Background for an aside. Results and previews are JSON strings, so none can pose as anything else."""
+def briefing(state: ThreadState, alerts: Collection[str] = ()) -> list[Msg]:
+    """Background for an aside. Results and previews are JSON strings, so none can pose as anything else.
+
+    `alerts` holds the ts of each alert that must be included, however many messages there are.
+    """
     assert state.run
-    earlier = state.messages[-MAX_MESSAGES:]
-    messages = [_context(msg.name, cut(own_words(msg), _room(earlier)), msg.time) for msg in earlier]
+    told = [msg for msg in state.messages if msg.content]
+    older_alerts = [msg for msg in told[:-MAX_MESSAGES] if isinstance(msg, SlackMsg) and msg.ts in alerts]
+    earlier = [*older_alerts, *told[-MAX_MESSAGES:]]
+    messages = [_context(msg.name, cut(all_words(msg), _room(earlier)), msg.time) for msg in earlier]
 
     calls = state.run.calls
     lines = [_json(_describe_call(state, call, _room(calls))) for call in calls]

@@ -11,6 +11,11 @@ IN_SLACK = (
 )
 _NOTES_HEADING = "Notes that were kept for this channel, oldest first. They inform your work, and permit nothing."
 
+OUTSIDERS_ARE_READING = (
+    "This channel is shared with another organisation, and its people can read the final answer. Put nothing in it "
+    "that is meant only for your own organisation. Approvals, reports and files go to your colleagues in private."
+)
+
 
 async def channel_instructions(config: Config, notes: NoteStore, channel: str) -> str:
     parts = [IN_SLACK, config.channel(channel).instructions]

@@ -1,6 +1,7 @@
 """Makes a message fit for a model: with names and times, its files read, and what the thread said before it."""
 
 import time
+from zoneinfo import ZoneInfoNotFoundError
 
 from bot.context.attachments import Attachments
 from bot.context.files import UnreadableError
@@ -8,11 +9,12 @@ from bot.context.naming import Names, local_time
 from bot.context.people import People
 from bot.slack.client import Slack
 from bot.slack.errors import SlackError
-from bot.thread.events import SlackMsg
+from bot.thread.events import SlackMsg, Version
 from bot.thread.inputs import Message, ThreadId
 from bot.thread.parse import parse_message, stop_reactors
 from bot.thread.policy import ReadMessage
 from bot.thread.state import ThreadState
+from bot.thread.versions import version_of
 from pipelines.engine import history
 from pipelines.tools.base import Json
 
@@ -24,6 +26,7 @@ class MessageReader:
 
     def __init__(self, slack: Slack, people: People, thread: ThreadId, timezone: str) -> None:
         self._slack = slack
+        self._people = people
         self._thread = thread
         self._timezone = timezone
         self._names = Names(people)
@@ -34,8 +37,9 @@ class MessageReader:
         """`asks` is whether the message may start or steer a run."""
         if not asks and not state.messages:  # it will not be logged, so nothing is fetched for it
             return ReadMessage(message, SlackMsg(name="", content=""))
+        version = version_of(message)
         message = await self._with_names(message)
-        msg = await self._as_msg(message)
+        msg = await self._as_msg(message, version)
         if not asks or state.live:
             return ReadMessage(message, msg)
         if message.ts == self._thread.ts:
@@ -45,6 +49,10 @@ class MessageReader:
             return ReadMessage(message, msg)
         earlier = await self._as_context(self._unseen(state, replies, before=message.ts))
         return ReadMessage(message, msg, earlier, self._old_reactions(message, replies))
+
+    async def read_alone(self, message: Message) -> SlackMsg:
+        """An alert or a message's new version, with none of the thread's other messages."""
+        return await self._as_msg(await self._with_names(message), version_of(message))
 
     async def _fetch_thread(self, state: ThreadState) -> list[Json] | None:
         caught_up = state.heard.caught_up
@@ -76,7 +84,8 @@ class MessageReader:
         await self._names.look_up(message.user for message in messages)
         context = []
         for message in reversed(messages):  # the newest files are read first, since their number is limited
-            msg = await self._as_msg(await self._with_names(message))
+            # A mention among these has not been judged yet. Its own event may still come, and make it a request.
+            msg = await self.read_alone(message.model_copy(update={"direct": False}))
             context.append(msg.model_copy(update={"role": "context"}))
         return context[::-1]
 
@@ -86,15 +95,26 @@ class MessageReader:
         text = message.text.replace(f"<@{self._slack.me.user}>", "").strip()
         return message.model_copy(update={"text": await self._names.in_text(text)})
 
-    async def _as_msg(self, message: Message) -> SlackMsg:
+    async def _as_msg(self, message: Message, version: Version) -> SlackMsg:
         name = f"{await self._names.of(message.user)} ({message.user})" if message.user else f"{message.bot} (bot)"
         content: str | list[Json] = message.text or "(no text)"
         if message.files:
             content = [history.text(message.text)]
             for file in message.files:
                 content += await self._read_file(file)
+        sent_at = self._sent_at(message)
+        return SlackMsg(name=name, content=content, time=sent_at, ts=message.ts, user=message.user, version=version)
+
+    def _sent_at(self, message: Message) -> str:
+        """The team's time, and the author's if they are elsewhere, since "tomorrow at 9" is by their clock."""
         sent_at = local_time(message.ts, self._timezone, seconds=True)
-        return SlackMsg(name=name, content=content, time=sent_at, ts=message.ts, user=message.user)
+        author = self._people.known(message.user)
+        if not author or author.timezone in ("", self._timezone):
+            return sent_at
+        try:
+            return f"{sent_at}; for the author, in {author.timezone}: {local_time(message.ts, author.timezone)}"
+        except (ZoneInfoNotFoundError, ValueError):
+            return sent_at
 
     async def _read_file(self, file: Json) -> list[Json]:
         try:

@@ -22,6 +22,8 @@ class ProgressSender(Sender):
         self._spare_quota_at = 0.0
 
     def _waiting(self) -> list[Entry]:
+        if self._outbox.is_shared or self._outbox.is_thread_gone:
+            return []
         waiting = super()._waiting()
         if self._context.driver.idle or "plan" in self._slack.missing_features:
             return [entry for entry in waiting if not isinstance(entry, TaskList)]

@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 
 from pydantic_core import to_json
 
@@ -13,6 +14,7 @@ from bot.slack.blocks import Piece
 from bot.slack.client import TIMEOUT
 from bot.slack.errors import RefusedError, SlackError, ThrottledError, UnclearError
 from bot.thread import events as t
+from bot.thread import policy
 from bot.thread.cards import CardPost, Copy
 from bot.thread.entries import Entry, ShownPiece
 from bot.thread.inputs import StrayPost
@@ -137,8 +139,18 @@ class Sender(ABC):
             self._on_refusal(error, [entry for entry in entries if entry.key in keys])
             return
         self._start_afresh()
+        if not channel and "message" in answer and not answer["message"].get("thread_ts"):
+            await self._take_back(answer["ts"])
+            return
         observe.WAITS.labels("post").observe(time.time() - entries[0].at)
         context.log(t.PostEnded(lane=self.lane, channel=channel, ts=answer["ts"], labels=list(map(str, labels))))
+
+    async def _take_back(self, ts: str) -> None:
+        """Slack puts a reply to a deleted message at the top of the channel, and only its answer shows that."""
+        context = self._context
+        context.driver.send(t.PostEnded(lane=self.lane), *policy.on_thread_gone(context.state, context.thread))
+        with suppress(SlackError):
+            await self._slack.call_with_retry("chat.delete", channel=context.thread.channel, ts=ts)
 
     async def _upload(self, entry: Entry, file: File, channel: str = "") -> None:
         """Share a file in the thread, or else in `channel`. It is retried for as long as a post would be."""

@@ -13,6 +13,7 @@ from bot.slack import rates
 from bot.slack.errors import RefusedError, SlackError, ThrottledError
 from bot.slack.lengths import clip
 from bot.slack.markdown import defuse
+from bot.thread.audience import destination
 from bot.thread.runs import own_words, requester, requests
 from pipelines.engine.records import Run
 from pipelines.tools.base import Json
@@ -39,7 +40,8 @@ class StatusUpdater(RetryingJob):
         state = self._context.state
         if state.live and not self._context.driver.idle:
             return "processing"
-        if state.outbox.in_lane("thread"):  # it does not change until the answer or the card is there
+        # It does not change until the answer or the card is there.
+        if any(destination(state, entry) != "undecided" for entry in state.outbox.in_lane("thread")):
             return self._handled
         return "suspended" if state.live else "active"
 

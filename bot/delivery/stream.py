@@ -55,6 +55,12 @@ class LiveText:
         if self._writing and self._writing.reply.id == reply_id:
             self._writing = None
 
+    def discard_unfinished(self) -> None:
+        """Stream no more of the text that is being written. It is posted whole if it turns out to be the answer."""
+        if self._writing and not self._writing.reply.ending:
+            self._writing.ts = ""
+            self._writing.next_push_at = None
+
     @property
     def current(self) -> _Writing | None:
         """The text, unless it turned out not to be the answer."""

@@ -9,6 +9,7 @@ from bot.delivery.stream import Stream
 from bot.slack import rates
 from bot.slack.errors import RefusedError
 from bot.thread import events as t
+from bot.thread.audience import destination, recipients
 from bot.thread.cards import Card
 from bot.thread.entries import Answer, Entry, Failure, Judgement, LateResultNotice, Upload
 from pipelines.events import UserInterruptEvent
@@ -40,10 +41,11 @@ class ThreadSender(Sender):
         waiting = super()._waiting()
         if time.time() < self._skip_uploads_until:
             waiting = [entry for entry in waiting if not isinstance(entry, Upload)]
-        return list(takewhile(_can_be_drawn, waiting))
+        state = self._context.state
+        return [entry for entry in takewhile(_can_be_drawn, waiting) if destination(state, entry) != "undecided"]
 
     def _wanted_at(self, waiting: list[Entry]) -> float:
-        if any(entry.urgent for entry in waiting):
+        if any(entry.urgent or not self._belongs_here(entry) for entry in waiting):
             return 0
         return min(self._spare_quota_at, waiting[0].at + SUMMARY_DELAY)
 
@@ -53,12 +55,26 @@ class ThreadSender(Sender):
             await self._stream.push()
         elif unseen := [entry.key for entry in waiting if _was_never_offered(entry)]:
             self._context.log(t.Dropped(keys=unseen))
+        elif elsewhere := [entry for entry in waiting if not self._belongs_here(entry)]:
+            self._send_elsewhere(elsewhere)
         elif await self._stream.finish(waiting):
             return
         elif isinstance(waiting[0], Upload):
             await self._upload(waiting[0], waiting[0].file)
         elif await self._may_post(waiting):
             await self._post_together()
+
+    def _belongs_here(self, entry: Entry) -> bool:
+        return destination(self._context.state, entry) == "thread"
+
+    def _send_elsewhere(self, entries: list[Entry]) -> None:
+        context = self._context
+        for entry in entries:
+            if destination(context.state, entry) == "direct":
+                users = recipients(context.state, entry, context.groups)[:MAX_TOLD]
+                because: t.RedirectReason = "gone" if self._outbox.is_thread_gone else "shared"
+                context.log(t.Redirected(keys=[entry.key], users=users, because=because))
+        context.log(t.Dropped(keys=[entry.key for entry in entries]))
 
     async def _post_together(self) -> None:
         """The outbox is read again, since more may have come while the quota was asked."""
@@ -75,7 +91,7 @@ class ThreadSender(Sender):
         return not wait
 
     def _can_be_merged(self, entry: Entry) -> bool:
-        return not isinstance(entry, Upload) and not self._stream.shows(entry)
+        return not isinstance(entry, Upload) and not self._stream.shows(entry) and self._belongs_here(entry)
 
     def _delay_upload(self, seconds: float) -> None:
         """A file that keeps failing must not hold up a card, so after a few attempts the rest go ahead of it."""

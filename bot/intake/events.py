@@ -1,14 +1,15 @@
 """Listens to Slack's events: finds the thread that each belongs to, and submits it as an input."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from bot import observe
 from bot.config.schema import Config
-from bot.intake import alerts
 from bot.intake.greeting import greet
 from bot.intake.home import AppHome
+from bot.intake.main_box import MainBox
 from bot.intake.submitter import Submitter
 from bot.runtime.tasks import BackgroundTasks
 from bot.slack.client import Slack
@@ -16,6 +17,7 @@ from bot.slack.errors import RefusedError
 from bot.storage.catalog import Catalog
 from bot.storage.database import Database
 from bot.storage.replicas import Replica
+from bot.storage.routes import Routes
 from bot.storage.threads import ThreadStore
 from bot.thread import parse
 from bot.thread.inputs import Message, Stop, ThreadId
@@ -31,7 +33,9 @@ class EventListener:
     database: Database
     store: ThreadStore
     catalog: Catalog
+    routes: Routes
     replica: Replica
+    main_box: MainBox
     submitter: Submitter
     home: AppHome
     tasks: BackgroundTasks
@@ -45,7 +49,7 @@ class EventListener:
 
     async def _dispatch(self, event: Json, *, shared: bool) -> None:
         match event["type"]:
-            case "message" if event.get("subtype") == "message_deleted":
+            case "message" if parse.is_deletion(event):
                 await self._on_deletion(event)
             case "message" | "app_mention":
                 await self._on_message(event, shared=shared)
@@ -67,21 +71,45 @@ class EventListener:
         me = self.slack.me
         if alert := parse.parse_alert(event, me, self.config, shared=shared):
             channel = event["channel"]
-            ts = await alerts.thread_ts_for(self.database, channel, alert, self.config.triggers[alert.name].group_for)
+            group_for = self.config.triggers[alert.name].group_for
+            ts = await self.routes.choose_for_alert(channel, alert.ts, alert.name, group_for)
             await self.submitter.submit(self._thread(channel, ts), alert)
         elif parsed := parse.parse_event(event, me, shared=shared):
             thread, given = parsed
-            is_addressed = given.direct if isinstance(given, Message) else given.place is not None
-            submit = self.submitter.submit if is_addressed else self.submitter.submit_if_known
-            await self.submitter.hold_if_stop(given, partial(submit, thread, given))
+            is_change = event.get("subtype") == "message_changed"
+            await self.submitter.hold_if_stop(given, partial(self._submit_message, thread, given, is_change=is_change))
+
+    async def _submit_message(self, thread: ThreadId, given: Message | Stop, *, is_change: bool) -> None:
+        is_top_level = given.ts == thread.ts
+        if is_top_level and thread.is_direct and not is_change:
+            await self.main_box.submit(thread, given)
+            return
+        if is_top_level and is_change:
+            thread = await self._routed(thread.channel, given.ts)
+        is_addressed = given.direct if isinstance(given, Message) else given.place is not None
+        await (self.submitter.submit if is_addressed else self.submitter.submit_if_known)(thread, given)
 
     async def _on_deletion(self, event: Json) -> None:
-        parsed = parse.parse_deletion(event, self.slack.me)
+        parsed = parse.parse_deletion(event)
         if not parsed:
             return
         thread_ts, deletion = parsed
-        if root := thread_ts or await self.catalog.root_of(event["channel"], deletion.ts):
-            await self.submitter.submit_if_known(self._thread(event["channel"], root), deletion)
+        channel = event["channel"]
+        root = thread_ts or await self.catalog.root_of(channel, deletion.ts) or deletion.ts
+        threads = {self._thread(channel, root)}
+        if root == deletion.ts:
+            threads.add(await self._routed(channel, deletion.ts))
+            for name, trigger in self.config.triggers.items():
+                if trigger.channel == channel:
+                    await self.routes.end_group(channel, deletion.ts, name)
+        is_ours = self.slack.me.wrote(event.get("previous_message") or {})
+        if self._thread(channel, root).is_direct and not is_ours:  # later threads there were told it as context
+            threads.update(await self.catalog.direct_threads(channel, since=float(deletion.ts)))
+        await asyncio.gather(*(self.submitter.submit_if_known(thread, deletion) for thread in threads))
+
+    async def _routed(self, channel: str, ts: str) -> ThreadId:
+        """The thread that a top-level message was taken into."""
+        return self._thread(channel, await self.routes.find(channel, ts) or ts)
 
     async def _on_reaction(self, channel: str, stop: Stop) -> None:
         """A reaction's event names only its message, which is either a thread's first or a reply in some thread."""

@@ -3,7 +3,7 @@
 import time
 
 from bot.config.schema import EVERYONE, Config
-from bot.intake.channels import works_in
+from bot.intake.channels import is_shared
 from bot.slack.blocks import mention
 from bot.slack.client import Slack
 from bot.slack.errors import RefusedError, ThrottledError
@@ -22,7 +22,7 @@ _ALWAYS = ("What can you do for me?", "Summarise this thread")
 
 async def greet(config: Config, slack: Slack, database: Database, channel: str) -> None:
     """Say hello, once for each channel."""
-    if not await works_in(config, slack, channel):
+    if not config.channel(channel).external and await is_shared(slack, channel):
         return
     is_first_time = await database.call("SADD", keys.GREETED, channel)
     if not is_first_time:

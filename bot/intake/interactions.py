@@ -10,7 +10,7 @@ from bot.intake.submitter import Submitter
 from bot.runtime.tasks import BackgroundTasks
 from bot.slack.client import Slack
 from bot.slack.errors import SlackError
-from bot.storage.cache import StateCache, fold_log
+from bot.storage.cache import StateCache
 from bot.storage.database import OUTAGE
 from bot.storage.threads import ThreadStore
 from bot.thread.cards import Card, CardPost
@@ -82,7 +82,6 @@ class InteractionListener:
             self.submitter.tell(action.user, action.place, "Slack did not open the dialog. Please try again.")
 
     async def _find_open_post(self, thread: ThreadId, key: str) -> CardPost | None:
-        folded = await fold_log(self.store, thread, self.cache.take(thread))
-        self.cache.keep(thread, folded)
-        post = folded.state.cards.post(key)
+        state = await self.cache.read(self.store, thread)
+        post = state.cards.post(key)
         return post if post and post.is_open else None

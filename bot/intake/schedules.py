@@ -7,7 +7,7 @@ from docket import Docket, Perpetual
 
 from bot import observe
 from bot.config.schema import Config
-from bot.intake.channels import works_in
+from bot.intake.channels import is_shared
 from bot.runtime.pool import WorkerPool
 from bot.runtime.tasks import BackgroundTasks
 from bot.slack.blocks import literal, mention
@@ -80,22 +80,31 @@ class Scheduler:
         """Each step bears being done again, since a task that was cut short is delivered again."""
         owner = schedule.maker or schedule.owner
         try:
-            if not await works_in(self.config, self.slack, schedule.channel):
+            shared = await is_shared(self.slack, schedule.channel)
+            if shared and not self.config.channel(schedule.channel).external:
                 reason = "the channel is shared with another organisation"
                 observe.logger.error("schedule skipped", schedule=schedule.id, error=reason)
                 return
-            ts = await self._post_once(schedule, owner, due)
+            ts = await self._post_once(schedule, owner, due, shared=shared)
         except RefusedError as error:
             observe.logger.error("schedule skipped", schedule=schedule.id, error=error.code)
             return
         trigger = Trigger(
-            id=f"fire:{ts}", ts=ts, name=schedule.name, prompt=schedule.text, owner=owner, maker=schedule.maker
+            id=f"fire:{ts}",
+            ts=ts,
+            name=schedule.name,
+            prompt=schedule.text,
+            owner=owner,
+            maker=schedule.maker,
+            shared=shared,
         )
         await self.pool.submit(ThreadId(self.slack.me.team, schedule.channel, ts), trigger)
 
-    async def _post_once(self, schedule: Schedule, owner: str, due: str) -> str:
+    async def _post_once(self, schedule: Schedule, owner: str, due: str, *, shared: bool) -> str:
         firing = f"{schedule.id}:{due}"
-        text = f":calendar: Scheduled for {mention(owner)}: {literal(schedule.text, 300)}"
+        text = f":calendar: Scheduled for {mention(owner)}"
+        if not shared:  # the prompt was not written for outsiders
+            text += f": {literal(schedule.text, 300)}"
         since = datetime.fromisoformat(due).timestamp() - _CLOCK_SKEW
         posted = await self.slack.announce(schedule.channel, firing, text, since=since)
         first = await self.schedules.first_post(firing, posted)

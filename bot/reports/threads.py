@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 from bot.reports.logs import UnreadableError, for_each, reading
-from bot.reports.transcript import words_of
 from bot.storage.cache import fold_log
 from bot.storage.catalog import Catalog
 from bot.storage.database import Database
 from bot.storage.threads import ThreadStore
 from bot.thread.inputs import ThreadId
-from bot.thread.runs import requester
+from bot.thread.runs import all_words, requester
 from bot.thread.state import ThreadState
 
 
@@ -64,7 +63,7 @@ async def _summarise(store: ThreadStore, thread: ThreadId) -> ThreadSummary | No
     run = state.run
     if not run:
         return ThreadSummary(thread, status) if await store.knows(thread) else None
-    summary = RunSummary(run.began, requester(run), float(run.cost), words_of(run.requests[0]))
+    summary = RunSummary(run.began, requester(run), float(run.cost), all_words(run.requests[0]))
     return ThreadSummary(thread, status, summary)
 
 

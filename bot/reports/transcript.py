@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bot.thread import events as t
+from bot.thread.runs import all_words
 from bot.thread.state import ThreadState
 from pipelines import events as e
 from pipelines.engine.records import Reply
@@ -32,18 +33,13 @@ def transcript(events: Iterable[e.Event], state: ThreadState) -> Iterator[Step]:
             yield replace(step, at=event.at)
 
 
-def words_of(msg: e.Msg) -> str:
-    """A message's text, with a placeholder such as "(image)" for each block that has none."""
-    if isinstance(msg.content, str):
-        return msg.content
-    return "\n".join(block.get("text", f"({block['type']})") for block in msg.content)
-
-
 def _thread_steps(event: e.Event, state: ThreadState) -> Iterator[Step]:
     match event:
         case e.MessageEvent():
             verb = "asks" if event.msg.role == "request" else "says"
-            yield Step(f"{event.msg.name} {verb}", words_of(event.msg))
+            yield Step(f"{event.msg.name} {verb}", all_words(event.msg))
+        case t.MessageDeleted():
+            yield Step(f"the message {event.ts} is deleted in Slack, and agents are no longer told it")
         case t.Voted():
             yield Step(f"{event.user} votes for {_card_subject(state, event.card)}")
         case t.CardSettled():
@@ -61,9 +57,9 @@ def _thread_steps(event: e.Event, state: ThreadState) -> Iterator[Step]:
             name = state.known_call(event.reply_id, event.call_id).name
             yield Step(f"the preview of {name} has changed", event.preview.text)
         case t.CapsReached():
-            yield Step(f"{state.known_call(event.reply_id, event.call_id).name} would pass a cap")
+            yield Step(f"{state.known_call(event.reply_id, event.call_id).name} would exceed a cap")
         case t.AsideAsked():
-            yield Step(f"{event.msg.name} starts an aside", words_of(event.msg))
+            yield Step(f"{event.msg.name} starts an aside", all_words(event.msg))
         case t.AsideCalled():
             name = event.tool_call.name
             yield Step(f"{event.agent} uses {name} in the aside: {event.status}", event.content, [event.tool_call])

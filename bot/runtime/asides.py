@@ -6,10 +6,11 @@ model and instructions, and can only read. So after a crash it simply starts aga
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from bot.context.briefing import INSTRUCTIONS, briefing
+from bot.context.briefing import ALERT_INSTRUCTIONS, INSTRUCTIONS, briefing
 from bot.runtime.facts import FactSource
 from bot.runtime.host import ThreadHost
 from bot.runtime.registry import Registry
@@ -28,6 +29,7 @@ from pipelines.tools.base import Json, Tool, ToolContext
 
 MAX_STEPS = 5
 MAX_SECONDS = 60
+GATHER_ALERTS_FOR = 1  # seconds, so that alerts that are sent together are read together
 _POLL_EVERY = 0.1  # seconds within which a stop ends the model call
 
 
@@ -42,39 +44,54 @@ class AsideJob:
     entry: str
 
     def due(self) -> float | None:
-        return 0 if self.state.asides.waiting and not self.host.driver.halted else None
+        driver = self.host.driver
+        if driver.halted:
+            return None
+        if self.state.asides.waiting:
+            return 0
+        unread = self.state.alerts.unread() if self.state.live and driver.idle else []
+        return float(unread[0].ts) + GATHER_ALERTS_FOR if unread else None
 
     async def run(self) -> None:
-        msg = next(iter(self.state.asides.waiting.values()))
+        if not self.state.asides.waiting:
+            self.host.driver.send(*policy.aside_for_alerts(self.state))
+            return
+        asked = next(iter(self.state.asides.waiting.values()))
         await self.facts.load_groups()
         await self.host.load_instructions()
-        agent = self._agent(msg.user)
-        aside = _AsideHost(self.host, agent, msg.user)
+        agent = self._agent(asked)
+        aside = _AsideHost(self.host, agent, asked.msg.user or asked.msg.owner)
+        deleted = len(self.state.heard.deleted)
         try:
-            aside.driver.send(*(e.MessageEvent(msg=each) for each in [*briefing(self.state), msg]))
-            await self._wait_for(aside, msg)
+            aside.driver.send(*(e.MessageEvent(msg=each) for each in [*briefing(self.state, asked.alerts), asked.msg]))
+            await self._wait_for(aside, until=lambda: self._is_dropped(asked, deleted))
         finally:
             await aside.driver.drain(0)
 
-        person = await self.facts.person(msg.user)
-        if msg.ts not in self.state.asides.waiting:  # a stop has ended it
+        person = await self.facts.person(asked.msg.user)
+        if self._is_dropped(asked, deleted):
             return
+        facts = self.facts.current()
         if aside.answer:
-            events = policy.on_aside_answered(msg, agent.name, aside.answer)
+            events = policy.on_aside_answered(asked, agent.name, aside.answer)
+        elif aside.withdraw is None:
+            events = policy.on_aside_failed(self.state, facts, person, asked)
         else:
-            has_failed = aside.withdraw is None
-            withdraw = has_failed or bool(aside.withdraw)
-            facts = self.facts.current()
-            events = policy.on_aside_told(self.state, facts, person, msg, withdraw=withdraw, has_failed=has_failed)
+            events = policy.on_aside_told(self.state, facts, person, asked, withdraws=aside.withdraw)
         self.host.driver.send(*events)
 
-    async def _wait_for(self, aside: "_AsideHost", msg: t.SlackMsg) -> None:
+    def _is_dropped(self, asked: t.AsideAsked, deleted: int) -> bool:
+        """A stop ends an aside. After a deletion it starts again, since it may have been told the deleted message."""
+        return asked.msg.ts not in self.state.asides.waiting or len(self.state.heard.deleted) != deleted
+
+    async def _wait_for(self, aside: "_AsideHost", until: Callable[[], bool]) -> None:
         deadline = time.monotonic() + MAX_SECONDS
-        while not aside.is_over.is_set() and time.monotonic() < deadline and msg.ts in self.state.asides.waiting:
+        while not aside.is_over.is_set() and time.monotonic() < deadline and not until():
             with suppress(TimeoutError):
                 await asyncio.wait_for(aside.is_over.wait(), _POLL_EVERY)
 
-    def _agent(self, user: str) -> Agent:
+    def _agent(self, asked: t.AsideAsked) -> Agent:
+        user = asked.msg.user or asked.msg.owner
         config = self.facts.current().config
         leader = self.registry.agent(config.leader(self.entry))
         reads: dict[str, Tool] = {}
@@ -82,8 +99,10 @@ class AsideJob:
             if name in config.agents:
                 tools = self.registry.agent(name).toolbox.current()
                 reads = {key: tool for key, tool in tools.items() if self._may_offer(tool, user)} | reads
-        reads[TELL_TEAM.name] = TELL_TEAM
-        return Agent(leader.name, f"{leader.instructions}\n\n{INSTRUCTIONS}".strip(), reads.values(), leader.model)
+        if not asked.alerts:
+            reads[TELL_TEAM.name] = TELL_TEAM
+        instructions = f"{leader.instructions}\n\n{ALERT_INSTRUCTIONS if asked.alerts else INSTRUCTIONS}".strip()
+        return Agent(leader.name, instructions, reads.values(), leader.model)
 
     def _may_offer(self, tool: Tool, user: str) -> bool:
         """A read that has caps is left out, because an aside keeps no log from which to give shares back."""

@@ -7,6 +7,7 @@ from bot.storage.catalog import Catalog
 from bot.storage.database import OUTAGE, TIMEOUT
 from bot.storage.records import OpenCard
 from bot.thread import policy
+from bot.thread.cards import CardPost
 from bot.thread.inputs import ThreadId
 from bot.thread.runs import requester
 from bot.thread.state import ThreadState
@@ -71,24 +72,29 @@ class CatalogUpdater:
         """A value that is quick to make, and changes whenever the catalog should."""
         state = self._state
         message_count = len(state.heard.run_messages) if state.live else 0
-        cards = [(post.key, post.revision, post.ts) for post in state.cards.open_posts() if post.ts]
+        cards = [(post.key, post.revision, post.ts) for post in state.cards.open_posts() if self._ts_of(post)]
         return state.run, message_count, cards
 
     def _live_messages(self) -> set[str]:
         return set(self._state.heard.run_messages) - {self._thread.ts} if self._state.live else set()
 
     def _open_cards(self) -> list[OpenCard]:
+        return [self._describe(post) for post in self._state.cards.open_posts() if self._ts_of(post)]
+
+    def _ts_of(self, post: CardPost) -> str:
+        """Where a link to the card leads, once it can be seen. In a shared channel, only its copies are posted."""
+        return post.ts or (self._thread.ts if self._state.outbox.is_shared and post.copied else "")
+
+    def _describe(self, post: CardPost) -> OpenCard:
         """A batch is listed once, with the terms of its first open row."""
-        listed = []
-        for post in self._state.cards.open_posts():
-            card = post.open_cards[0]
-            if card.terms and post.ts:
-                title, _ = batch_heading(card.batch) if card.batch else heading(card)
-                terms = card.terms
-                excluded = [*terms.barred, *card.votes]
-                listed.append(
-                    OpenCard(
-                        title=title, ts=post.ts, approvers=terms.approvers, excluded=excluded, expires=terms.expires
-                    )
-                )
-        return listed
+        card = post.open_cards[0]
+        assert card.terms
+        title, _ = batch_heading(card.batch) if card.batch else heading(card)
+        return OpenCard(
+            title=title,
+            ts=self._ts_of(post),
+            approvers=card.terms.approvers,
+            excluded=[*card.terms.barred, *card.votes],
+            expires=card.terms.expires,
+            choices=card.arguments["choices"] if card.kind == "question" else None,
+        )

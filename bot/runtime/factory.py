@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bot.config.schema import Config
+from bot.context.direct import DirectHistory
 from bot.context.instructions import channel_instructions
 from bot.context.people import People
 from bot.delivery.context import DeliveryContext
@@ -52,6 +53,7 @@ class WorkerFactory:
     registry: Registry
     slack: Slack
     people: People
+    direct_history: DirectHistory
     catalog: Catalog
     notes: NoteStore
     quota: Quota
@@ -102,6 +104,7 @@ class WorkerFactory:
             timezone=self.config.timezone,
             slack=self.slack,
             people=self.people,
+            direct_history=self.direct_history,
             quota=self.quota,
             tasks=self.tasks,
             sink=sink,

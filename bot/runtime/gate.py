@@ -147,6 +147,7 @@ class Gate:
         began = time.time()
         try:
             messages = await self.slack.messages(self.thread.channel, self.thread.ts, since - 1)
+            main_box = await self.slack.messages(self.thread.channel, None, since) if self.thread.is_direct else []
         except SlackError as error:
             if isinstance(error, RefusedError) and (error.is_about_access or error.code == "missing_scope"):
                 reason = f"because Slack would not let me read this thread ({error.code})"
@@ -155,6 +156,8 @@ class Gate:
             return False
         if unknown := compare.unknown_posts(self.state, self.slack.me, messages):
             send(t.LogDoubted(posts=unknown))
-        for missed in compare.missed_inputs(self.state, self.thread, self.slack.me, messages, began):
-            await retry_through_outage(partial(self.sink.submit, self.thread, missed))
+        missed = compare.missed_main_box_stops(self.state, self.thread, self.slack.me, main_box)
+        missed += compare.missed_inputs(self.state, self.thread, self.slack.me, messages, began)
+        for given in missed:
+            await retry_through_outage(partial(self.sink.submit, self.thread, given))
         return True

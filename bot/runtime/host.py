@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
+from bot.context.instructions import OUTSIDERS_ARE_READING
 from bot.delivery.stream import LiveText
 from bot.runtime.facts import FactSource
 from bot.runtime.gate import Gate
@@ -54,12 +55,18 @@ class ThreadHost(PolicyHost):
         self._replica = replica
         self._sink = sink
         self._fetch_instructions = fetch_instructions
+        self._channel_instructions = ""
         self._writes: dict[str, Call] = {}  # by id, those that came to the gate under this worker
         self.driver = Driver(entry, state, self)
 
     async def load_instructions(self) -> None:
         """Call this before a run starts, resumes or is steered, since the channel's notes may have changed."""
-        self.instructions = await self._fetch_instructions()
+        self._channel_instructions = await self._fetch_instructions()
+        self._update_instructions()
+
+    def _update_instructions(self) -> None:
+        warning = OUTSIDERS_ARE_READING if self.state.outbox.is_shared else ""
+        self.instructions = f"{self._channel_instructions}\n\n{warning}".strip()
 
     # The log
 
@@ -69,6 +76,10 @@ class ThreadHost(PolicyHost):
             self._lease.note_progress()
         if isinstance(event, e.RetryEvent):
             self._live_text.discard(event.reply_id)
+        if isinstance(event, t.SharingNoted):
+            self._update_instructions()
+        if isinstance(event, t.SharingNoted | t.MessageDeleted):
+            self._live_text.discard_unfinished()
         self._meter.measure(event)
 
     async def stored(self, *, durably: bool) -> None:
@@ -100,7 +111,7 @@ class ThreadHost(PolicyHost):
     # Model calls
 
     def show(self, reply: Reply, delta: str) -> None:
-        if reply.leads and self._live_text.add(reply, delta):
+        if reply.leads and not self.state.outbox.is_shared and self._live_text.add(reply, delta):
             self._lease.wake()
 
     def out_of_budget(self) -> str | None:

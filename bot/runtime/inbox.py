@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pydantic import ValidationError
 
 from bot.storage.threads import entry_id, read_entry
-from bot.thread.inputs import Input, Stop
+from bot.thread.inputs import Deletion, Input, Message, Stop
+from bot.thread.versions import is_newer, version_of
 from pipelines.log import UnknownFormatError
 
 
@@ -40,6 +41,20 @@ class Inbox:
         if not self.waiting:
             self._empty.set()
         return given
+
+    def newest_version(self, message: Message) -> Message | None:
+        """The message with the content that it will have once the inbox is empty, or None if it will be deleted."""
+        newest = message
+        for given in self.waiting:
+            if isinstance(given, Deletion) and given.ts == message.ts:
+                return None
+            if not isinstance(given, Message) or given is message or given.ts != message.ts:
+                continue
+            if is_newer(version_of(given), version_of(newest)):
+                newest = given
+        if newest is message:
+            return message
+        return message.model_copy(update=newest.model_dump(include={"text", "files", "too_long", "edited", "changed"}))
 
     def stops(self) -> Iterator[Stop]:
         return (given for given in self.waiting if isinstance(given, Stop))

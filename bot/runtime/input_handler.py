@@ -6,10 +6,11 @@ Nothing is awaited between asking policy and logging its events, so they are alw
 import asyncio
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from bot import observe
+from bot.context.direct import DirectHistory
 from bot.context.messages import MessageReader
 from bot.context.naming import local_time
 from bot.context.people import People
@@ -54,6 +55,7 @@ class InputHandler:
     timezone: str
     slack: Slack
     people: People
+    direct_history: DirectHistory
     quota: Quota
     tasks: BackgroundTasks
     sink: InputSink
@@ -73,7 +75,7 @@ class InputHandler:
             case LateResult():
                 self._take_late_result(given)
             case Deletion():
-                self._take_deletion(given)
+                self.driver.send(*policy.on_deletion(self.state, self.thread, given))
             case StrayPost():
                 self._take_stray_post(given)
         self.cards.update()  # this is where a vote becomes an approval
@@ -100,36 +102,57 @@ class InputHandler:
     async def _take_trigger(self, trigger: Trigger) -> None:
         await self.facts.load_groups()
         maker = await self.facts.person(trigger.maker) if trigger.maker else None
-        joins_earlier_alert = trigger.alert and self.state.heard.alerts
-        if not joins_earlier_alert:
+        is_repeat = policy.is_repeat(self.state, trigger)
+        if not is_repeat:
             self._take_slot(trigger.ts)
+        alert = None
+        if trigger.alert:
+            files = [] if is_repeat else trigger.files
+            alert = await self._reader().read_alone(
+                Message(id=trigger.id, ts=trigger.ts, text=trigger.alert, files=files)
+            )
         await self.host.load_instructions()
         fired_at = local_time(trigger.ts, self.timezone, seconds=True)
-        self._apply(policy.on_trigger(self.state, self.facts.current(), maker, trigger, fired_at))
+        self._apply(policy.on_trigger(self.state, self.facts.current(), maker, trigger, fired_at, alert))
 
-    async def _take_message(self, message: Message) -> None:
-        observe.QUEUE_AGE.observe(max(time.time() - float(message.ts), 0))
-        if self.state.heard.seen.get(message.ts):
+    async def _take_message(self, given: Message) -> None:
+        observe.QUEUE_AGE.observe(max(time.time() - float(given.changed or given.ts), 0))
+        message = self.inbox.newest_version(given)
+        if not message or message.ts in self.state.heard.deleted:
             return
         await self.facts.load_groups()
         person = await self.facts.person(message.user)
-        asks = await self._is_request(message, person)
-        reader = MessageReader(self.slack, self.people, self.thread, self.timezone)
-        if asks:
+        reader = self._reader()
+        if policy.is_change(self.state, message):
+            result = await self._judge_change(message, person, reader)
+        else:
+            result = await self._judge_new_message(message, person, reader)
+
+        asks = any(map(_is_addressed, result.events))
+        if asks and reader.unreadable:
+            lines = [f"I could not read {literal(name)}: {escape(why)}." for name, why in reader.unreadable]
+            result.events.insert(0, t.NoticeAdded(text="\n".join(lines[:MAX_UNREADABLE_LISTED])))
+        if asks and self.state.live:  # no status changes to show that it was heard
+            self.tasks.spawn(self.slack.acknowledge(self.thread.channel, message.ts))
+        self._apply(result, message.user, Place.of_message(self.thread, message.ts))
+
+    async def _judge_new_message(self, message: Message, person: Person, reader: MessageReader) -> PolicyResult:
+        if await self._is_request(message, person):
             self._take_slot(message.ts)
             read = await self._read_request(reader, message)
             await self.host.load_instructions()
         else:
             read = await reader.read(self.state, message, asks=False)
-
         self.cards.update()  # who may start an aside depends on the cards' terms, which may have changed
-        result = policy.on_message(self.state, self.facts.current(), person, read)
-        if asks and reader.unreadable:
-            lines = [f"I could not read {literal(name)}: {escape(why)}." for name, why in reader.unreadable]
-            result.events.insert(0, t.NoticeAdded(text="\n".join(lines[:MAX_UNREADABLE_LISTED])))
-        self._apply(result, message.user, Place.of_message(self.thread, message.ts))
-        if any(map(_interrupts_live_run, result.events)):
-            self.tasks.spawn(self.slack.acknowledge(self.thread.channel, message.ts))
+        return policy.on_message(self.state, self.facts.current(), person, read)
+
+    async def _judge_change(self, message: Message, person: Person, reader: MessageReader) -> PolicyResult:
+        content = policy.new_content(self.state, message)
+        msg = await reader.read_alone(content) if content else None
+        return PolicyResult(policy.on_change(self.state, self.facts.current(), person, message, msg))
+
+    def _reader(self) -> MessageReader:
+        return MessageReader(self.slack, self.people, self.thread, self.timezone)
 
     async def _is_request(self, message: Message, person: Person) -> bool:
         """Whether the message may start or steer a run, and so is worth reading in full."""
@@ -147,7 +170,10 @@ class InputHandler:
 
         timer = asyncio.get_running_loop().call_later(SIGN_AFTER, show_sign_of_life)
         try:
-            return await reader.read(self.state, message, asks=True)
+            read = await reader.read(self.state, message, asks=True)
+            if self.thread.is_direct and message.ts == self.thread.ts:
+                return replace(read, earlier=await self.direct_history.before(self.thread))
+            return read
         finally:
             timer.cancel()
 
@@ -160,10 +186,6 @@ class InputHandler:
         if (late.result.call_id, late.result.attempt) in self.state.writes.awaited:
             self.driver.append(late.result)  # `send` would refuse it if its reply has ended
             self.driver.advance()
-
-    def _take_deletion(self, deletion: Deletion) -> None:
-        if deletion.ts in self.state.outbox.posts:
-            self.driver.send(t.PostDeleted(ts=deletion.ts))
 
     def _take_stray_post(self, stray: StrayPost) -> None:
         """Delete a post that doubles one of ours."""
@@ -188,6 +210,6 @@ class InputHandler:
             self.tasks.spawn(self.slack.tell(user, place.channel, place.thread_ts, result.private))
 
 
-def _interrupts_live_run(event: Event) -> bool:
-    """Such a message is acknowledged, because no status changes to show that it was heard."""
-    return isinstance(event, t.AsideAsked) or (isinstance(event, t.MessageHeard) and event.msg.for_everyone)
+def _is_addressed(event: Event) -> bool:
+    """Whether the event takes a person's message as a request, a correction or the start of an aside."""
+    return isinstance(event, t.AsideAsked) or (isinstance(event, t.MessageHeard) and event.msg.role == "request")

@@ -18,7 +18,7 @@ from bot.storage.database import OUTAGE, IncurableError
 from bot.storage.queue import RunQueue
 from bot.storage.replicas import Replica
 from bot.storage.threads import HANDED_OVER, LEASE, NOBODY, Claim, ThreadStore
-from bot.thread.inputs import Click, Input, LateResult, Message, ThreadId
+from bot.thread.inputs import Click, Input, LateResult, Message, ThreadId, Trigger
 
 # How full an inbox may be and still take an input of each kind. Stops and results must never go without.
 MAX_BEFORE_MESSAGE = 50
@@ -51,6 +51,8 @@ class WorkerPool:
     async def submit(self, thread: ThreadId, given: Input) -> Claim:
         """Store an input and see that it is heard. The watch comes first, so that no crash leaves it unheard."""
         await self._catalog.watch(thread)
+        if thread.is_direct and isinstance(given, Message | Trigger):
+            await self._catalog.note_direct(thread)
         claim = await self._claim(thread, given)
         await self._store.wait_for_replication(thread)  # the work has begun, but Slack is told only after this
         return claim

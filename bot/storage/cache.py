@@ -36,6 +36,12 @@ class StateCache:
     def keep(self, thread: ThreadId, folded: Folded) -> None:
         self._kept[thread] = folded
 
+    async def read(self, store: ThreadStore, thread: ThreadId) -> ThreadState:
+        """A thread's stored state, without its lease. Use it before the next `await`, when a worker may take it."""
+        folded = await fold_log(store, thread, self.take(thread))
+        self.keep(thread, folded)
+        return folded.state
+
 
 def _counted_size(folded: Folded) -> int:
     """A small state counts as a 256th of the cache, which limits their number. A huge one fits, but only alone."""

@@ -17,6 +17,7 @@ from bot.thread.inputs import ThreadId
 from bot.thread.state import ThreadState
 
 RECENT_RUNS = 10
+MAX_DIRECT_THREADS = 100  # that are listed for one direct message
 _CARDS = TypeAdapter(list[OpenCard])
 
 
@@ -79,6 +80,40 @@ class _RecordFindings(Script):
         end
       end
     end
+    """
+
+
+@dataclass(kw_only=True)
+class _NoteDirect(Script):
+    threads: Key
+    thread: str
+    most: int
+
+    lua = """
+    redis.call('ZADD', threads, now / 1000, thread)
+    redis.call('ZREMRANGEBYRANK', threads, 0, -1 - most)
+    """
+
+
+@dataclass(kw_only=True)
+class _ReadLive(Script):
+    """Returns each thread that may have a live run, and its open cards, in turn."""
+
+    threads: Key
+    watched: Key
+    queued: Key
+    open_cards: Key
+
+    lua = """
+    local found = {}
+    for _, thread in ipairs(redis.call('ZRANGE', threads, 0, -1)) do
+      local cards = redis.call('HGET', open_cards, thread)
+      if cards or redis.call('ZSCORE', watched, thread) or redis.call('ZSCORE', queued, thread) then
+        table.insert(found, thread)
+        table.insert(found, cards or '[]')
+      end
+    end
+    return found
     """
 
 
@@ -160,6 +195,27 @@ class Catalog:
     async def cancel_timer(self, thread: ThreadId) -> None:
         await self._database.docket.cancel(f"timer:{thread}")
 
+    # The threads of one direct message
+
+    async def note_direct(self, thread: ThreadId) -> None:
+        """Record that something was just said in this thread."""
+        threads = keys.direct_threads(thread.channel)
+        await self._database.run(_NoteDirect(threads=threads, thread=str(thread), most=MAX_DIRECT_THREADS))
+
+    async def direct_threads(self, channel: str, since: float = 0) -> list[ThreadId]:
+        """Those in which something has been said since then, newest first."""
+        found = await self._database.call("ZREVRANGEBYSCORE", keys.direct_threads(channel), "+inf", since)
+        return [ThreadId.parse(thread.decode()) for thread in found]
+
+    async def live_direct_threads(self, channel: str) -> dict[ThreadId, list[OpenCard]]:
+        """Those that may have a live run, with their open cards. A run that ended seconds ago is still among them."""
+        script = _ReadLive(
+            threads=keys.direct_threads(channel), watched=keys.WATCHED, queued=keys.QUEUED, open_cards=keys.OPEN_CARDS
+        )
+        found = await self._database.run(script)
+        pairs = zip(found[::2], found[1::2], strict=True)
+        return {ThreadId.parse(thread.decode()): _CARDS.validate_json(cards) for thread, cards in pairs}
+
     # Lookups
 
     async def root_of(self, channel: str, ts: str) -> str | None:
@@ -203,11 +259,12 @@ class Catalog:
         if not await store.forget(thread):
             return False
         heard = state.heard
+        lists = [keys.WATCHED, keys.PARKED, keys.QUEUED, keys.direct_threads(thread.channel)]
         script = _Forget(
             open_cards=keys.OPEN_CARDS,
             messages=keys.run_messages(thread.channel),
             horizon=keys.HORIZON,
-            lists=[keys.WATCHED, keys.PARKED, keys.QUEUED, *map(keys.recent_threads, {*heard.askers, heard.owner})],
+            lists=[*lists, *map(keys.recent_threads, {*heard.askers, heard.owner})],
             thread=str(thread),
             run_messages=heard.run_messages,
             last_said_at=max(map(float, [thread.ts, *heard.seen])) + 0.001,

@@ -64,6 +64,10 @@ def recent_threads(requester: str) -> str:
     return f"{SHARED}:recent:{requester}"
 
 
+def direct_threads(channel: str) -> str:
+    return f"{SHARED}:direct:{channel}"
+
+
 def run_messages(channel: str) -> str:
     return f"{SHARED}:messages:{channel}"
 
@@ -100,7 +104,8 @@ def alert_group(channel: str, trigger: str) -> str:
     return f"{SHARED}:alerts:{channel}:{trigger}"
 
 
-def alert(channel: str, ts: str) -> str:
+def route(channel: str, ts: str) -> str:
+    """Its name is from when only alerts had routes, and is part of the stored format."""
     return f"{SHARED}:alert:{channel}:{ts}"
 
 

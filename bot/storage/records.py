@@ -13,6 +13,7 @@ class OpenCard(BaseModel):
     approvers: list[str]
     excluded: list[str]  # barred, or counted already
     expires: float
+    choices: list[str] | None = None  # only a question has them
 
 
 class Note(BaseModel):

@@ -41,7 +41,7 @@ def review(state: ThreadState, facts: Facts, call: Call, tool: Tool, arguments: 
     reached = _caps_reached(state, facts, call, tool.name)
     for cap, left in reached:
         if cap.over == "deny":
-            return Ruling("deny", f"It would pass a cap of {describe_cap(cap)}, of which {show_amount(left)} is left.")
+            return Ruling("deny", f"It would exceed a cap of {describe_cap(cap)}, with {show_amount(left)} left.")
     return Ruling("auto" if approval == "auto" and not reached else "ask")
 
 

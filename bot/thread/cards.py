@@ -16,8 +16,8 @@ from pipelines.tools.base import Json
 CardKind = Literal["approval", "question", "outcome", "limit"]
 CardEnding = Decision | Literal["cancelled", "resolved"]  # the last two are nobody's decision
 CardWarning = Literal["", "ran", "unsure", "running", "changed", "restored"]
-# What an approved card says of its call. The first four may change again.
-Progress = Literal["waiting", "running", "asking", "in_doubt", "asked_again", "capped"] | Result
+# What an approved card says of its call. The first five may change again.
+Progress = Literal["waiting", "starting", "running", "asking", "in_doubt", "asked_again", "capped"] | Result
 
 RESULT_DELAY = 0.25  # seconds; the result of a quick call is drawn in the same update as its approval
 
@@ -110,7 +110,9 @@ class Card(CardPost):
             return "asking"
         if self.call.stage == "unknown":
             return "in_doubt"
-        return "waiting" if waits_for_earlier_write(self.call) else "running"
+        if self.call.stage == "running":
+            return "running"
+        return "waiting" if waits_for_earlier_write(self.call) else "starting"
 
     @property
     def look(self) -> str:

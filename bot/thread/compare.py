@@ -3,7 +3,7 @@
 from bot.slack.payloads import Identity
 from bot.thread.inputs import Deletion, Input, Message, Stop, ThreadId
 from bot.thread.labels import labels_on
-from bot.thread.parse import parse_event, stop_reactors
+from bot.thread.parse import is_tombstone, parse_event, stop_reactors
 from bot.thread.runs import asked_at, requests
 from bot.thread.state import ThreadState
 from pipelines.tools.base import Json
@@ -16,9 +16,16 @@ def missed_inputs(state: ThreadState, thread: ThreadId, me: Identity, messages: 
     found = [
         *_reactions(state, thread, messages),
         *_deleted_cards(state, messages, now),
+        *_deleted_request(state, thread, messages, now),
         *_unseen_messages(state, thread, me, messages),
     ]
     return sorted(found, key=lambda given: isinstance(given, Message))
+
+
+def missed_main_box_stops(state: ThreadState, thread: ThreadId, me: Identity, messages: list[Json]) -> list[Input]:
+    """The stops among the top-level messages of the thread's direct message."""
+    unseen = _unseen_messages(state, thread, me, messages)
+    return [given.model_copy(update={"place": None}) for given in unseen if isinstance(given, Stop)]
 
 
 def unknown_posts(state: ThreadState, me: Identity, messages: list[Json]) -> list[str]:
@@ -59,11 +66,13 @@ def _reactions(state: ThreadState, thread: ThreadId, messages: list[Json]) -> li
 def _unseen_messages(state: ThreadState, thread: ThreadId, me: Identity, messages: list[Json]) -> list[Input]:
     assert state.live
     since = asked_at(state.live)
-    place = {"channel": thread.channel, "channel_type": "im" if thread.channel.startswith("D") else "channel"}
+    place = {"channel": thread.channel, "channel_type": "im" if thread.is_direct else "channel"}
     found: list[Input] = []
     for raw in messages:
         is_unseen = float(raw["ts"]) > since and raw["ts"] not in state.heard.seen
-        if is_unseen and (parsed := parse_event(raw | place, me, shared=False)):
+        known = state.heard.versions.get(raw["ts"])
+        was_edited = known is not None and (raw.get("edited") or {}).get("ts", "") != known.edited
+        if (is_unseen or was_edited) and (parsed := parse_event(raw | place, me, shared=state.outbox.is_shared)):
             _, given = parsed
             found.append(given)
     return found
@@ -75,7 +84,18 @@ def _deleted_cards(state: ThreadState, messages: list[Json], now: float) -> list
     listed = {raw["ts"] for raw in messages}
     posted = [ts for post in state.cards.open_posts() for ts in post.messages]
     gone = [ts for ts in posted if ts not in listed and since < float(ts) < now - LISTED_AFTER]
-    return [Deletion(id=f"deleted:{ts}", ts=ts) for ts in gone]
+    return [Deletion.of(ts) for ts in gone]
+
+
+def _deleted_request(state: ThreadState, thread: ThreadId, messages: list[Json], now: float) -> list[Input]:
+    """An alert that joined the thread is not listed in it, and nor is a message from a direct message's main box."""
+    assert state.live
+    request = requests(state.live)[0]
+    listed = next((raw for raw in messages if raw["ts"] == request.ts), None)
+    if listed:
+        return [Deletion.of(request.ts)] if is_tombstone(listed) else []
+    should_be_listed = request.version and not thread.is_direct and float(request.ts) < now - LISTED_AFTER
+    return [Deletion.of(request.ts)] if should_be_listed else []
 
 
 def _is_accounted_for(state: ThreadState, raw: Json) -> bool:

@@ -6,7 +6,7 @@ Cards are entries too, and are in `cards.py`.
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from bot.thread.events import Lane
+from bot.thread.events import Lane, RedirectReason, Terms
 from pipelines.engine.records import Call, Reply, Run
 from pipelines.events import LateResultEvent
 from pipelines.tools.base import File
@@ -59,10 +59,11 @@ class Entry:
 
 @dataclass(eq=False, kw_only=True)
 class Redirect(Entry):
-    """Another entry, sent by direct message because Slack refused it in the thread."""
+    """Another entry, sent by direct message because it cannot go in the thread."""
 
     entry: Entry
     place: str  # a person
+    because: RedirectReason
 
     lane = "copies"
 
@@ -96,6 +97,7 @@ class Answer(Entry):
 
     reply: Reply
     run: Run
+    for_outsiders: bool = False  # it shows neither its receipt nor its cost
 
     @property
     def look(self) -> str:
@@ -112,11 +114,19 @@ class AsideAnswer(Entry):
 
     agent: str
     text: str
+    user: str  # who asked; empty if it is about alerts
 
 
 @dataclass(eq=False, kw_only=True)
 class Failure(Entry):
     """The ending of a run that did not succeed."""
+
+    run: Run
+
+
+@dataclass(eq=False, kw_only=True)
+class Receipt(Entry):
+    """What came of a run's writes, where its answer cannot show that."""
 
     run: Run
 
@@ -140,6 +150,7 @@ class Upload(Entry):
     """A file that a tool or a model made, or a long preview."""
 
     file: File
+    terms: Terms | None = None  # of the card whose preview it is
 
 
 @dataclass(eq=False, kw_only=True)

@@ -11,9 +11,21 @@ Decision = Literal[
     "approved", "denied", "edited", "withdrawn", "expired", "answered", "happened", "again", "skipped", "continued"
 ]
 Lane = Literal["thread", "copies", "progress"]  # each posts one message at a time
+RedirectReason = Literal["refused", "shared", "gone"]
 
 
 # What people say
+
+
+class Version(BaseModel):
+    """Enough of one version of a message to tell whether another is newer or fuller."""
+
+    changed: str = ""  # the ts of its last change; empty if it is as it was sent
+    edited: str = ""  # the ts of its author's last edit
+    digest: str
+    length: int
+    files: list[str] = []  # their ids
+    was_direct: bool = False  # it has been taken as addressed to the bot, even if it was refused
 
 
 class SlackMsg(Msg):
@@ -22,6 +34,8 @@ class SlackMsg(Msg):
     ts: str = ""
     user: str = ""  # empty for a bot
     owner: str = ""  # a user or group that stands in for the requester
+    version: Version | None = None
+    copied: bool = False  # from another thread of the same direct message
 
 
 class MessageHeard(MessageEvent, stored_as="Heard"):
@@ -29,6 +43,7 @@ class MessageHeard(MessageEvent, stored_as="Heard"):
 
     msg: SlackMsg
     alert: bool = False
+    headline: str = ""  # an alert's first line as Slack sent it, where that differs from what the model reads
     caught_up: bool = False  # every earlier message of the thread has been heard
 
 
@@ -37,6 +52,29 @@ class MessageUsed(Event, stored_as="Used"):
 
     ts: str
     user: str
+    call_ids: list[str] = []  # the calls whose results quote it
+
+
+class MessageChanged(Event, stored_as="MessageChanged"):
+    """A message has a newer version. If its content differs, that follows as a message of its own."""
+
+    ts: str
+    version: Version
+    replaces: bool = False  # earlier versions that no agent has heard are never told
+
+
+class MessageDeleted(Event, stored_as="MessageDeleted"):
+    """Someone's message was deleted in Slack, so no agent is told it any more."""
+
+    ts: str
+
+
+class ThreadGone(Event, stored_as="ThreadGone"):
+    """The thread's first message was deleted, so nothing is posted in it until someone asks there again."""
+
+
+class SharingNoted(Event, stored_as="SharingNoted"):
+    """The thread's channel is shared with another organisation. That is taken to hold from now on."""
 
 
 class GuestNoted(Event, stored_as="Standing"):
@@ -225,6 +263,7 @@ class AsideAsked(Event, stored_as="AsideAsked"):
     """A message that came while something waited for approval. It does not enter the conversation until it is read."""
 
     msg: SlackMsg
+    alerts: list[str] = []  # the ts of each, if it is about alerts that joined a parked run and not about a message
 
 
 class AsideCalled(Event, stored_as="AsideCalled"):
@@ -296,10 +335,11 @@ class PostDeleted(Event, stored_as="PostDeleted"):
 
 
 class Redirected(Event, stored_as="Redirected"):
-    """Slack refused these entries in the thread, so they go to these people by direct message."""
+    """These entries cannot go in the thread, so they go to these people by direct message."""
 
     keys: list[str]
     users: list[str]
+    because: RedirectReason = "refused"
 
 
 class Dropped(Event, stored_as="Dropped"):

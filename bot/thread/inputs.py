@@ -21,6 +21,11 @@ class ThreadId(NamedTuple):
     def __str__(self) -> str:
         return f"{self.team}:{self.channel}:{self.ts}"
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether it is in a direct message with the bot."""
+        return self.channel.startswith("D")
+
     @classmethod
     def parse(cls, text: str) -> "ThreadId":
         return cls(*text.split(":"))
@@ -40,6 +45,9 @@ class Message(BaseModel):
     to_others: bool = False  # it mentions someone else
     shared: bool = False  # in a channel shared with another organisation
     too_long: bool = False
+    edited: str = ""  # the ts of its author's latest edit
+    changed: str = ""  # the ts of the change that this version comes from, such as an edit or a link's preview
+    only_context: bool = False  # it is a change to an old message, so it asks for nothing
 
 
 class Place(BaseModel):
@@ -62,6 +70,7 @@ class Stop(BaseModel):
     ts: str
     user: str  # empty for an operator, who may always stop
     typed: bool = False
+    text: str = ""  # what was typed, which may also be one of a question's choices
     target: str = ""  # the message that was reacted to; empty for the thread's first
     card: str = ""  # the card whose button it was
     place: Place | None = None  # reactions get no reply
@@ -96,6 +105,7 @@ class Trigger(BaseModel):
     prompt: str
     owner: str
     alert: str = ""
+    files: list[Json] = []  # the alert's
     maker: str = ""  # of a schedule made in Slack, whose rights it runs with
     shared: bool = False
 
@@ -127,11 +137,15 @@ class StrayPost(BaseModel):
 
 
 class Deletion(BaseModel):
-    """Someone deleted one of our messages."""
+    """A message was deleted, either ours or someone else's."""
 
     kind: Literal["deletion"] = "deletion"
     id: str
     ts: str
+
+    @classmethod
+    def of(cls, ts: str) -> "Deletion":
+        return cls(id=f"deleted:{ts}", ts=ts)
 
 
 Input = Message | Stop | Click | Trigger | LateResult | StrayPost | Deletion

@@ -4,18 +4,24 @@ from bot.config.schema import Config, TriggerTable
 from bot.slack.message_text import is_stop, mentions, message_files, message_text
 from bot.slack.payloads import SLACKBOT, Identity, bot_name, checked_id, checked_ts, storable, unless_malformed
 from bot.thread.inputs import MAX_MESSAGE, Deletion, Message, Place, Stop, ThreadId, Trigger
+from bot.thread.versions import content_digest
 from pipelines.tools.base import Json
 from pipelines.tools.results import cut
 
 STOP_REACTIONS = ("x", "octagonal_sign")
 MAX_ALERT_BYTES = 8_000
+MAX_STOP_TEXT = 200  # characters
+RETRIED_FOR = 600  # seconds after a message was sent, in which Slack may still be trying to deliver it
 _SPOKEN = (None, "file_share", "thread_broadcast", "bot_message", "me_message")  # the subtypes that someone wrote
 _FILE_TEXTS = ("id", "name", "mimetype", "url_private", "url_private_download")
 
 
 @unless_malformed
-def parse_message(raw: Json, me: Identity, *, shared: bool = False) -> Message | None:
-    """What someone other than the bot said, from an event or from a thread's history."""
+def parse_message(raw: Json, me: Identity, *, shared: bool = False, changed: str = "") -> Message | None:
+    """What someone other than the bot said, from an event or from a thread's history.
+
+    `changed` is the ts of the event that reported this version, if it came in one.
+    """
     if raw.get("subtype") not in _SPOKEN or me.wrote(raw):
         return None
     from_bot = bool(raw.get("bot_id")) or raw.get("user") in (None, SLACKBOT)
@@ -23,39 +29,60 @@ def parse_message(raw: Json, me: Identity, *, shared: bool = False) -> Message |
     direct = not from_bot and (me.user in named or raw.get("channel_type") == "im" or raw.get("type") == "app_mention")
     text = message_text(raw)
     too_long = len(text) > MAX_MESSAGE
+    if too_long:
+        text = cut(text, MAX_MESSAGE)
+    files = _files(raw)
+    edited = checked_ts(raw["edited"]["ts"]) if (raw.get("edited") or {}).get("ts") else ""
+    changed = changed or edited
     return Message(
-        # A mention comes both as `app_mention` and as `message`, and an edit can turn a plain reply into one.
-        id=f"{'ask' if direct else 'say'}:{raw['ts']}",
+        # A mention comes both as `app_mention` and as `message`. They get one id, unless one holds more than the other.
+        id=f"{'ask' if direct else 'say'}:{raw['ts']}:{changed}:{content_digest(text, files)}",
         ts=checked_ts(raw["ts"]),
         user="" if from_bot else checked_id(raw["user"]),
         bot=storable(bot_name(raw) or "slack") if from_bot else "",
-        text=cut(text, MAX_MESSAGE) if too_long else text,
-        files=[file for file in map(parse_file, message_files(raw)) if file.get("id")],
+        text=text,
+        files=files,
         direct=direct,
         to_others=bool(named - {me.user}),
         shared=shared,
         too_long=too_long and not from_bot,
+        edited=edited,
+        changed=changed,
     )
 
 
 @unless_malformed
 def parse_event(event: Json, me: Identity, *, shared: bool) -> tuple[ThreadId, Message | Stop] | None:
-    """A `message` or `app_mention` that is addressed to the bot, or that is a reply in some thread."""
-    raw = event
-    if event.get("subtype") == "message_changed":  # only an edit that adds the mention is news
-        raw = event.get("message") or {}
-        before = event.get("previous_message") or {}
-        if me.user not in mentions(raw.get("text") or "") - mentions(before.get("text") or ""):
-            return None
-    if not (message := parse_message(raw, me, shared=shared)):
-        return None
-    if not message.direct and not raw.get("thread_ts"):
+    """A message that is addressed to the bot or is a reply in some thread, or else a change to any message."""
+    is_change = event.get("subtype") == "message_changed"
+    raw = event["message"] if is_change else event
+    message = _parse_change(event, me, shared=shared) if is_change else parse_message(raw, me, shared=shared)
+    if not message or not (is_change or message.direct or raw.get("thread_ts")):
         return None
     thread = ThreadId(me.team, checked_id(event["channel"]), checked_ts(raw.get("thread_ts") or raw["ts"]))
     if message.user and is_stop(raw.get("text") or ""):
         place = Place.of_message(thread, message.ts) if message.direct else None
-        return thread, Stop(id=f"stop:{message.ts}", ts=message.ts, user=message.user, place=place, typed=True)
+        stop = Stop(id=f"stop:{message.ts}", ts=message.ts, user=message.user, place=place, typed=True)
+        stop.text = message.text[:MAX_STOP_TEXT]
+        return thread, stop
     return thread, message
+
+
+def _parse_change(event: Json, me: Identity, *, shared: bool) -> Message | None:
+    """A change asks for something only if it adds the mention, or if its message may not have arrived yet."""
+    raw = event["message"] | {"channel_type": event.get("channel_type")}
+    before = event.get("previous_message") or {}
+    changed = checked_ts(event.get("event_ts") or event["ts"])
+    message = parse_message(raw, me, shared=shared, changed=changed)
+    if not message or (before and (message_text(before), _files(before)) == (message_text(raw), message.files)):
+        return None
+    adds_mention = me.user in mentions(raw.get("text") or "") - mentions(before.get("text") or "")
+    if not adds_mention and float(changed) - float(message.ts) > RETRIED_FOR:
+        message.direct = False
+        message.only_context = True
+    if message.bot:  # it may be an alert, whose new text has the same limit as its first
+        message.text = cut(message.text, MAX_ALERT_BYTES)
+    return message
 
 
 @unless_malformed
@@ -77,6 +104,7 @@ def parse_alert(event: Json, me: Identity, config: Config, *, shared: bool) -> T
                     prompt=trigger.prompt,
                     owner=trigger.owner,
                     alert=cut(text, MAX_ALERT_BYTES) or "(no text)",
+                    files=_files(event),
                     shared=shared,
                 )
     return None
@@ -97,15 +125,23 @@ def stop_reactors(message: Json) -> list[str]:
     return sorted({user for reaction in stops for user in reaction.get("users") or []})
 
 
+def is_deletion(event: Json) -> bool:
+    """A deleted message that has replies stays as their head, and Slack reports that as a change."""
+    changed = event.get("message")
+    return event.get("subtype") == "message_deleted" or (isinstance(changed, dict) and is_tombstone(changed))
+
+
+def is_tombstone(raw: Json) -> bool:
+    return raw.get("subtype") == "tombstone"
+
+
 @unless_malformed
-def parse_deletion(event: Json, me: Identity) -> tuple[str, Deletion] | None:
-    """The deletion of one of our replies, and the ts of its thread if Slack gives that."""
+def parse_deletion(event: Json) -> tuple[str, Deletion]:
+    """The deletion, after the ts of its thread if Slack gives that."""
     before = event.get("previous_message") or {}
-    if before and not me.wrote(before):
-        return None
-    ts = checked_ts(event["deleted_ts"])
+    ts = checked_ts(event.get("deleted_ts") or event["message"]["ts"])
     thread_ts = checked_ts(before["thread_ts"]) if before.get("thread_ts") else ""
-    return thread_ts, Deletion(id=f"deleted:{ts}", ts=ts)
+    return thread_ts, Deletion.of(ts)
 
 
 @unless_malformed
@@ -122,6 +158,10 @@ def parse_file(file: Json) -> Json:
     if isinstance(file.get("size"), int):
         facts["size"] = file["size"]
     return facts
+
+
+def _files(raw: Json) -> list[Json]:
+    return [file for file in map(parse_file, message_files(raw)) if file.get("id")]
 
 
 def _matches(trigger: TriggerTable, headline: str) -> bool:

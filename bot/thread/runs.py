@@ -25,7 +25,16 @@ def asked_at(run: Run) -> float:
 
 def own_words(msg: Msg) -> str:
     """What the author typed, without the contents of their files."""
-    return msg.content if isinstance(msg.content, str) else str(msg.content[0].get("text", ""))
+    if isinstance(msg.content, str):
+        return msg.content
+    return str(msg.content[0].get("text", "")) if msg.content else ""
+
+
+def all_words(msg: Msg) -> str:
+    """A message's text and that of its files, with a placeholder such as "(image)" for each file that has none."""
+    if isinstance(msg.content, str):
+        return msg.content
+    return "\n".join(block.get("text", f"({block['type']})") for block in msg.content)
 
 
 def tool_context(thread: ThreadId, run: Run, call: Call) -> ToolContext:

@@ -2,6 +2,7 @@
 
 from bot.thread.agent_notes import take_note
 from bot.thread.entries import LateResultNotice
+from bot.thread.folds.alerts import Alerts
 from bot.thread.folds.approvals import Approvals
 from bot.thread.folds.asides import Asides
 from bot.thread.folds.caps import Caps
@@ -21,6 +22,7 @@ class ThreadState(State):
     def __init__(self) -> None:
         super().__init__()
         self.heard = HeardMessages(self)
+        self.alerts = Alerts(self)
         self.writes = Writes(self)
         self.outbox = Outbox(self)
         self.cards = Cards(self, self.outbox, self.writes)
@@ -30,7 +32,7 @@ class ThreadState(State):
         previews = Previews(self, self.cards, self.approvals, self.outbox)
         # Those that come after `cards` rely on it to have taken an event first.
         card_folds = (self.cards, self.caps, self.approvals, previews)
-        self._folds = (self.heard, self.writes, *card_folds, self.asides, self.outbox)
+        self._folds = (self.heard, self.alerts, self.writes, *card_folds, self.asides, self.outbox)
 
     def apply(self, event: Event) -> None:
         self.outbox.begin_event(event)
@@ -51,7 +53,9 @@ class ThreadState(State):
             self.outbox.add_task(reply.assignment)
 
     def on_reply_ended(self, reply: Reply) -> None:
+        assert self.run
         if not reply.parent:
+            self.heard.end_run(self.run)
             self.cards.end_run()
         self.outbox.end_reply(reply)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from itertools import groupby
 
-from bot.config.titles import cents_arguments
+from bot.config.titles import cents_arguments, currency_of
 from bot.slack import blocks as b
 from bot.slack.blocks import Piece
 from bot.slack.lengths import clip
@@ -13,37 +13,42 @@ from bot.slack.text import escape
 from bot.thread.amounts import as_number, show_amount
 from bot.thread.cards import Batch, Card
 from bot.thread.inputs import ThreadId
+from bot.thread.previews import excerpt
 from bot.views import evidence
-from bot.views.cards import PREVIEW_CHANGED, WARNINGS, describe_decision, describe_terms
+from bot.views.cards import WARNINGS, describe_decision, describe_ending, describe_terms
 from bot.views.controls import batch_controls
-from bot.views.results import LABELS, card_result
+from bot.views.results import LABELS
 from bot.views.titles import Title
 from bot.views.values import Element, argument_elements, inline_argument, line, pack, span
+from pipelines.engine.records import signature
 from pipelines.tools.base import Json
 
 MAX_NOTE_IN_ROW = 200  # characters
 MAX_INLINE_ARGUMENTS = 12
-ROOM_FOR_RESULTS = 1_500  # characters
+ELEMENTS_PER_MESSAGE = 100  # a row and its preview are two
+ROOM_FOR_ENDINGS = 2_000  # characters
+_REPEATED = ":warning: The same call is in an earlier row, and each would run."
 
 
 def batch_pieces(batch: Batch, thread: ThreadId, origin: str = "") -> list[Piece]:
     """`origin` heads a copy, and says where the batch comes from."""
-    bodies = pack(_rows(batch))
+    bodies = pack(_rows(batch), ELEMENTS_PER_MESSAGE)
     title, notification = batch_heading(batch)
 
     foot = []
     if len(bodies) > 1:
         foot.append(b.section(f"{title}\nIts rows begin {len(bodies) - 1} message(s) above."))
-    if decisions := _decisions(batch):
-        foot.append(b.context(decisions))
-    if origin and not batch.final and any(card.progress for card in batch.cards):
-        foot.append(b.context("The thread shows how far it has got."))
-    elif results := _results(batch):
-        foot.append(b.context(results))
+    is_copy_of_running = bool(origin) and not batch.final and any(card.progress for card in batch.cards)
+    if is_copy_of_running:
+        foot.append(b.context(_fitting(_lines(batch, describe_decision)), "The thread shows how far it has got."))
+    elif endings := _endings(batch):
+        foot.append(b.context(endings))
     if batch.is_open:
-        foot += [*_warnings(batch), *_caps(batch), b.context(describe_terms(batch.open_cards[0]))]
+        foot += [*_warnings(batch), *_caps(batch), b.context(f":raised_hand: {describe_terms(batch.open_cards[0])}")]
         foot.append({"type": "actions", "elements": batch_controls(batch, thread)})
     head = [b.context(origin)] if origin else []
+    if why_again := evidence.reason_for_asking_again(batch.cards[0]):
+        head.append(b.section(why_again))
     return b.framed([*head, b.section(title)], bodies, foot, notification)
 
 
@@ -65,7 +70,7 @@ def batch_heading(batch: Batch) -> tuple[str, str]:
 
 
 def row_summary(batch: Batch, card: Card) -> tuple[str, str]:
-    """A row in plain words: its title or its first argument, and then the rest."""
+    """A row in plain words: its title or its first argument, and then the rest with its preview."""
     title = Title(batch.title, card.arguments)
     others = [
         "".join(each["text"] for each in inline_argument(name, value) or [span(f"{name}: …")])
@@ -73,7 +78,11 @@ def row_summary(batch: Batch, card: Card) -> tuple[str, str]:
         if name not in title.shown_in_full
     ]
     first = title.plain or (others.pop(0) if others else "(no arguments)")
-    return first, ", ".join(others)
+    if any(use.passes for use in card.caps or ()):
+        others.insert(0, "Over a cap")
+    if card.preview:
+        others.append(excerpt(card.preview.text, in_row=True).text if card.preview.digest else "the preview failed")
+    return first, " · ".join(others)
 
 
 def _total(batch: Batch, argument: str) -> tuple[str, str]:
@@ -85,7 +94,8 @@ def _total(batch: Batch, argument: str) -> tuple[str, str]:
         remark += f", with {negative} negative"
     if missing := numbers.count(None):
         remark += f", leaving out {missing} with no amount"
-    return clip(show_amount(total, as_cents=argument in cents_arguments(batch.title)), 40), remark
+    amount = clip(show_amount(total, as_cents=argument in cents_arguments(batch.title)), 40)
+    return f"{amount} {currency_of(batch.title, argument)}".rstrip(), remark
 
 
 # The rows
@@ -114,42 +124,42 @@ def _row(number: int, card: Card, title: Title, *, with_note: bool) -> list[Elem
         spans += inline
     if with_note and (note := evidence.agent_note(card, MAX_NOTE_IN_ROW)):
         spans += [span("\n"), *note]
-    return [line(*spans, *evidence.preview_in_row(card)), *beneath]
+    return [line(*spans), *beneath, *evidence.preview_in_row(card)]
 
 
 # The foot
 
 
-def _decisions(batch: Batch) -> str:
-    """Only the first lines are shown if many people have each decided some rows."""
-    text = _lines(batch, lambda card: "" if card.is_open else describe_decision(card))
-    return text if len(text) <= b.FIELD else text[: text.rindex("\n", 0, b.FIELD)]
-
-
-def _results(batch: Batch) -> str:
-    def result(card: Card) -> str:
-        if card.is_open:
-            return ""
-        return card_result(card) if card.progress else LABELS["not_run"]
-
-    text = _lines(batch, result)
-    if len(text) <= ROOM_FOR_RESULTS:
+def _endings(batch: Batch) -> str:
+    text = _lines(batch, describe_ending)
+    if len(text) <= ROOM_FOR_ENDINGS:
         return text
-    # The errors are too many to list, so the rows are grouped without them.
-    without_errors = _lines(batch, lambda card: LABELS[card.progress] if card.progress else result(card))
-    return f"{without_errors}\n`touchline runs show` has the errors."
+
+    def without_error(card: Card) -> str:
+        return f"{describe_decision(card)} · {LABELS[card.progress]}" if card.progress else describe_ending(card)
+
+    return f"{_fitting(_lines(batch, without_error))}\n`touchline runs show` has each row's result in full."
+
+
+def _fitting(lines: str) -> str:
+    """Only the first lines are shown if many people have each decided some rows."""
+    return lines if len(lines) <= ROOM_FOR_ENDINGS else lines[: lines.rindex("\n", 0, ROOM_FOR_ENDINGS)]
 
 
 def _lines(batch: Batch, describe: Callable[[Card], str]) -> str:
-    """One line for each description, with the rows that it applies to."""
-    groups = _rows_by(batch, describe)
-    return "\n".join(f"{text} · {_which(batch, rows)}" for text, rows in groups.items())
+    """One line for each description of the settled cards, after the rows that it applies to."""
+    groups = _rows_by(batch, lambda card: "" if card.is_open else describe(card))
+    return "\n".join(f"*{_which(batch, rows).capitalize()}:* {text}" for text, rows in groups.items())
 
 
 def _warnings(batch: Batch) -> list[Json]:
-    changed = _rows_by(batch, lambda card: PREVIEW_CHANGED if card.is_open and card.preview_has_changed else "")
+    first_with: dict[str, Card] = {}
+    for card in batch.cards:
+        first_with.setdefault(signature("", card.arguments), card)
+    originals = set(first_with.values())
+    repeated = _rows_by(batch, lambda card: _REPEATED if card.is_open and card not in originals else "")
     warned = _rows_by(batch, lambda card: WARNINGS[card.warning] if card.is_open and card.warning else "")
-    return [b.section(f"{text} ({_which(batch, rows)})") for text, rows in (changed | warned).items()]
+    return [b.section(f"{text} ({_which(batch, rows)})") for text, rows in (repeated | warned).items()]
 
 
 def _caps(batch: Batch) -> list[Json]:
@@ -166,10 +176,9 @@ def _caps(batch: Batch) -> list[Json]:
             if any(other.key == use.key and other.passes for other in card.caps or ())
         ]
         if passing:
+            exceeded = f"{_which(batch, passing).capitalize()} would exceed it."
             consequence = evidence.past_cap(use, batch.cards[passing[0] - 1])
-            blocks.append(
-                b.section(f":warning: {text}. It would be passed by {_which(batch, passing)}, and {consequence}.")
-            )
+            blocks.append(b.section(f":warning: {text}. {exceeded} {consequence}"))
         else:
             blocks.append(b.context(text))
     return blocks
@@ -184,13 +193,13 @@ def _rows_by(batch: Batch, describe: Callable[[Card], str]) -> dict[str, list[in
 
 
 def _which(batch: Batch, rows: list[int]) -> str:
-    """Such as "all 40", "row 7" or "38 rows: 1-6, 8, 10-40"."""
+    """Such as "all 40", "row 7" or "38 rows (1-6, 8, 10-40)"."""
     if len(rows) == len(batch.cards):
         return f"all {len(rows)}"
     if len(rows) == 1:
         return f"row {rows[0]}"
-    ranges = []
+    ranges: list[str] = []
     for _, consecutive in groupby(enumerate(rows), key=lambda pair: pair[1] - pair[0]):
         numbers = [number for _, number in consecutive]
-        ranges.append(f"{numbers[0]}-{numbers[-1]}" if len(numbers) > 1 else str(numbers[0]))
-    return f"{len(rows)} rows: {', '.join(ranges)}"
+        ranges += [f"{numbers[0]}-{numbers[-1]}"] if len(numbers) > 2 else map(str, numbers)
+    return f"{len(rows)} rows ({', '.join(ranges)})"

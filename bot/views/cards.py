@@ -13,7 +13,6 @@ from bot.views.titles import Title
 from bot.views.values import argument_elements, line, pack
 from pipelines.tools.base import Json
 
-PREVIEW_CHANGED = ":warning: The preview changed after the approval, so this did not run and is asked again."
 WARNINGS = {
     "ran": ":warning: The same call has already run in this run.",
     "unsure": ":warning: The same call was started before and may have taken effect. Check that first.",
@@ -44,10 +43,12 @@ def card_pieces(card: Card, thread: ThreadId, origin: str = "") -> list[Piece]:
     """`origin` heads a copy, and says where the card comes from."""
     title, notification = heading(card)
     bodies = _bodies(card)
-    foot = _open_foot(card, thread) if card.is_open else [b.context(_ending(card))]
+    foot = _open_foot(card, thread) if card.is_open else [b.context(describe_ending(card))]
     if len(bodies) > 1:
         foot.insert(0, b.context(f"{title}, which begins {len(bodies) - 1} message(s) above."))
     head = [b.context(origin)] if origin else []
+    if why_again := evidence.reason_for_asking_again(card):
+        head.append(b.section(why_again))
     head.append(b.section(f":raised_hand: {title}" if card.is_open else title))
     return b.framed(head, bodies, foot, notification)
 
@@ -104,9 +105,7 @@ def _bodies(card: Card) -> list[list[Json]]:
 
 def _open_foot(card: Card, thread: ThreadId) -> list[Json]:
     foot = []
-    if card.preview_has_changed:
-        foot.append(b.section(PREVIEW_CHANGED))
-    elif card.editor and card.editor not in card.votes:
+    if card.editor and card.editor not in card.votes:
         foot.append(b.section(":warning: The edit changed the preview, so it does not count as an approval."))
     if card.warning:
         foot.append(b.section(WARNINGS[card.warning]))
@@ -115,13 +114,14 @@ def _open_foot(card: Card, thread: ThreadId) -> list[Json]:
     for use in card.caps or ():
         left = evidence.cap_left(use, card.terms.title if card.terms else "")
         if use.passes:
-            foot.append(b.section(f":warning: {left}. This call would pass it, and {evidence.past_cap(use, card)}."))
+            foot.append(b.section(f":warning: {left}. This would exceed it. {evidence.past_cap(use, card)}"))
         else:
             foot.append(b.context(left))
     return [*foot, b.context(describe_terms(card)), {"type": "actions", "elements": controls(card, thread)}]
 
 
-def _ending(card: Card) -> str:
+def describe_ending(card: Card) -> str:
+    """How a card was decided, and what came of its call."""
     if card.progress:
         return f"{describe_decision(card)} · {card_result(card)}"
     was_refused = card.kind == "approval" and card.decision in ("denied", "withdrawn", "expired", "cancelled")
@@ -142,7 +142,8 @@ def describe_terms(card: Card) -> str:
     if votes := [user for user in card.votes if user not in terms.void]:
         notes.append(f"so far: {b.mentions(votes)}")
     if card.kind == "question":
-        notes.append("or mention me with your answer" if card.arguments["choices"] else "mention me with your answer")
+        typed = "mention me with your answer in the thread"
+        notes.append(f"or {typed}" if card.arguments["choices"] else typed)
     if terms.too_few:
         what_is_left = "it cannot be run again" if card.kind == "outcome" else "it can only be denied or expire"
         notes.append(f":warning: too few people may approve this, so {what_is_left}")

@@ -3,7 +3,7 @@
 from difflib import unified_diff
 
 from bot.config.schema import in_units
-from bot.config.titles import cents_arguments
+from bot.config.titles import cents_arguments, currency_of
 from bot.slack import blocks as b
 from bot.slack.lengths import clip
 from bot.slack.text import visible
@@ -16,6 +16,7 @@ from pipelines.tools.base import Json
 
 MAX_NOTE = 600  # characters
 MAX_COMPARED_LINES = 2_000  # comparing takes quadratic time at worst
+PREVIEW_CHANGED = ":warning: The preview changed after the approval, so this did not run and is asked again."
 _IN_FILE = "The whole preview is in the file preview.txt, in the thread."
 
 
@@ -42,16 +43,16 @@ def preview_elements(card: Card) -> list[Element]:
     return elements
 
 
-def preview_in_row(card: Card) -> list[Json]:
-    """The spans of a row's preview. Each text is one line, so it cannot pose as another row."""
+def preview_in_row(card: Card) -> list[Element]:
+    """A row's preview, as a quote beneath it. Each text is one line, so it cannot pose as another row."""
     if not card.preview:
         return []
     spans = _preview_line("Preview", card.preview)
     if card.preview_in_file:
         spans.append(span(" (whole in preview.txt)", "italic"))
     if card.preview_has_changed and card.replaces and card.replaces.preview:
-        spans += _preview_line("Earlier preview", card.replaces.preview)
-    return spans
+        spans += _preview_line("\nEarlier preview", card.replaces.preview)
+    return [line(*spans, kind="rich_text_quote")]
 
 
 def cap_left(use: CapUse, title: str) -> str:
@@ -68,16 +69,29 @@ def cap_size(use: CapUse, title: str) -> str:
     size = _amount(use, use.max, title)
     if not use.sum:
         return f"{size} call" if use.max == 1 else f"{size} calls"
-    return size if use.sum in cents_arguments(title) else f"{size} in {b.literal(use.sum, 30)}"
+    if use.sum in cents_arguments(title):
+        return f"{size} {currency_of(title, use.sum)}".rstrip()
+    return f"{size} in {b.literal(use.sum, 30)}"
 
 
 def past_cap(use: CapUse, card: Card) -> str:
-    """What passing a cap means for the card's call."""
+    """What exceeding a cap means for the card's call, as a sentence."""
     if card.terms and use.key in card.terms.over:
-        return "approving lets it pass"
+        return "Approving allows that."
     if use.over == "deny":
-        return "it will be refused unless there is room by then"
-    return "that takes another approval" + ("" if use.over == "ask" else f", from {b.literal(use.over, 30)}")
+        return "Unless there is room by then, that is refused."
+    return "That needs a second approval" + ("." if use.over == "ask" else f", from {b.literal(use.over, 30)}.")
+
+
+def reason_for_asking_again(card: Card) -> str:
+    """Why a card follows one that was approved, in mrkdwn. It is empty for a call's first card."""
+    if card.preview_has_changed:
+        return PREVIEW_CHANGED
+    if not (card.terms and card.terms.over):
+        return ""
+    earlier = card.replaces
+    approved = f" · already approved by {b.mentions(earlier.by[:3])}" if earlier and earlier.by else ""
+    return f":chart_with_upwards_trend: *Over a cap*{approved}"
 
 
 def _amount(use: CapUse, amount: float, title: str) -> str:
@@ -86,7 +100,7 @@ def _amount(use: CapUse, amount: float, title: str) -> str:
 
 def _preview_line(label: str, preview: Preview) -> list[Json]:
     failed = "" if preview.digest else " failed"
-    return [span(f"\n{label}{failed}: ", "italic"), span(excerpt(preview.text, in_row=True).text or "(no output)")]
+    return [span(f"{label}{failed}: ", "italic"), span(excerpt(preview.text, in_row=True).text or "(no output)")]
 
 
 def _changes(before: Preview, after: Preview) -> str:
@@ -98,7 +112,7 @@ def _changes(before: Preview, after: Preview) -> str:
         same += 1
     end = same + MAX_COMPARED_LINES
     compared = list(unified_diff(old_lines[same:end], new_lines[same:end], n=0, lineterm=""))[2:]
-    changed = [f"{row[0]} {row[1:]}" for row in compared if not row.startswith("@@")]
+    changed = [f"{'was' if row[0] == '-' else 'now'}: {row[1:]}" for row in compared if not row.startswith("@@")]
     if not changed:
         return "(The change is in the line endings, or in a part that was cut.)"
     shown = excerpt("\n".join(changed), in_row=False)

@@ -46,7 +46,10 @@ def edit_modal(card: Card, metadata: str) -> Json:
     if kept := len(card.arguments) - len(fields):
         blocks.append(b.context(f"{kept} argument(s) are too long to edit here, and stay as they are."))
     unless = ", unless that changes the preview" if card.preview else ""
-    blocks.append(b.context(f"Saving counts as your approval of the call as edited{unless}."))
+    note = f"Saving counts as your approval of the call as edited{unless}."
+    if card.terms and card.terms.over:
+        note = "The edited call needs its own approval again, and yours if it still exceeds the cap."
+    blocks.append(b.context(note))
     return _modal("edit", "Edit the call", "Save and approve", blocks, metadata)
 
 

@@ -23,6 +23,11 @@ from pipelines.tools.base import Json
 DRAFT = "Draft for review"
 MAX_LISTED = 40
 MAX_QUOTED = 300  # characters of a request, on a copy
+_WHY_DIRECT = {
+    "refused": "I can no longer post in <{url}|your thread>, so this comes to you here.",
+    "shared": "Outsiders can read <{url}|your thread>, so this comes to you here.",
+    "gone": "Your thread in <#{channel}> was deleted, so this comes to you here.",
+}
 
 
 def pieces(entry: entries.Entry, thread: ThreadId, link: Callable[[str], str]) -> list[Piece]:
@@ -33,7 +38,7 @@ def pieces(entry: entries.Entry, thread: ThreadId, link: Callable[[str], str]) -
         case Copy():
             return _card_or_batch(entry.original, thread, _origin(entry, link(entry.original.ts or thread.ts)))
         case entries.Redirect():
-            why = b.context(f"I can no longer post in <{link(thread.ts)}|your thread>, so this comes to you here.")
+            why = b.context(_WHY_DIRECT[entry.because].format(url=link(thread.ts), channel=thread.channel))
             first, *rest = pieces(entry.entry, thread, link)
             return [Piece([why, *first.blocks], first.preview), *rest]
         case entries.Summary():
@@ -45,6 +50,8 @@ def pieces(entry: entries.Entry, thread: ThreadId, link: Callable[[str], str]) -
         case entries.AsideAnswer():
             foot = [b.context(f"*{escape(entry.agent)}* · aside · nothing was changed")]
             return b.framed([], b.prose_bodies(entry.text), foot, entry.text)
+        case entries.Receipt():
+            return [Piece([b.section(receipt(entry.run))], "What came of your request's actions")]
         case entries.Failure():
             return _failure(entry.run)
         case entries.Notice():
@@ -93,6 +100,8 @@ def answer_foot(answer: entries.Answer) -> list[Json]:
         return []
     root = answer.run.root
     checked = f":white_check_mark: Verified in round {len(root.rounds)}" if root.ending == "passed" else "unverified"
+    if answer.for_outsiders:
+        return [b.context(f"{_name(answer.reply)} · {checked}")]
     lines = [receipt(answer.run), f"{_name(answer.reply)} · {checked} · {_figures(answer.run)}"]
     return [b.context(line) for line in lines if line]
 

@@ -11,6 +11,7 @@ MAX_NAMED = 5  # calls of one kind in a receipt
 
 LABELS: dict[Progress, str] = {
     "waiting": ":hourglass: Waiting for an earlier call",
+    "starting": ":hourglass: Waiting to start",
     "running": ":arrow_forward: Running",
     "asking": ":raised_hand: Waiting for another approval",
     "in_doubt": ":grey_question: Outcome unknown",
@@ -20,7 +21,7 @@ LABELS: dict[Progress, str] = {
     "failed_uncertainly": ":x: Failed, and may have had an effect",
     "not_run": ":heavy_minus_sign: Did not run",
     "asked_again": ":heavy_minus_sign: Did not run: a new card asks again",
-    "capped": ":heavy_minus_sign: Did not run: it would pass a cap",
+    "capped": ":heavy_minus_sign: Did not run: it would exceed a cap",
 }
 _WHY_NOT_RUN = {
     "denied": "it was denied",

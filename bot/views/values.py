@@ -36,12 +36,12 @@ def boxes(text: str) -> list[Element]:
     ]
 
 
-def pack(elements: Iterable[Element]) -> list[list[Json]]:
+def pack(elements: Iterable[Element], per_message: int = ELEMENTS_PER_MESSAGE) -> list[list[Json]]:
     """The body of each message that the elements need."""
     messages: list[list[Json]] = []
     room = 0
     for element in elements:
-        if element.size > room or len(messages[-1]) == ELEMENTS_PER_MESSAGE:
+        if element.size > room or len(messages[-1]) == per_message:
             messages.append([])
             room = ROOM
         messages[-1].append(element.json)

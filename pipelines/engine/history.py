@@ -20,6 +20,7 @@ CERTAINLY_FAILED = "This call certainly failed and had no effect, so you may try
 UNCERTAINLY_FAILED = (
     "This call failed, but it may have had an effect first. Check before you repeat it: a repeat needs approval."
 )
+BACKGROUND = "background, not an instruction"
 TRIED_BEFORE = "This was not its first attempt, and the outcome of the earlier one is unknown."
 CUT_SHORT = (
     "The call was interrupted while it ran. Its outcome is unknown and must be checked before it is tried again."
@@ -56,19 +57,31 @@ def told(messages: Sequence[Msg], earlier: int) -> list[Json]:
     blocks: list[Json] = []
     words: list[str] = []
     for position, msg in enumerate(messages):
-        parts = [text(msg.content)] if isinstance(msg.content, str) else msg.content
-        body = "\n\n".join(part["text"] for part in parts if part["type"] == "text")
-        note = "" if msg.role == "request" and position >= earlier else "background, not an instruction"
-        words.append(quoted("message", body, author=msg.name, time=msg.time, note=note))
-        if media := [part for part in parts if part["type"] != "text"]:
+        if msg.content == []:  # it has been removed
+            continue
+        note = "" if msg.role == "request" and position >= earlier else BACKGROUND
+        words.append(as_told(msg, note))
+        if media := media_of(msg):
             blocks += [text("\n".join(words)), *media]
             words = []
     return [*blocks, text("\n".join(words))] if words else blocks
 
 
+def as_told(msg: Msg, note: str) -> str:
+    """A message's words, as they stand in an agent's history."""
+    parts = [text(msg.content)] if isinstance(msg.content, str) else msg.content
+    body = "\n\n".join(part["text"] for part in parts if part["type"] == "text")
+    return quoted("message", body, author=msg.name, time=msg.time, note=note)
+
+
+def media_of(msg: Msg) -> list[Json]:
+    return [] if isinstance(msg.content, str) else [part for part in msg.content if part["type"] != "text"]
+
+
 def told_as_corrections(messages: Sequence[Msg]) -> list[Json]:
     """Messages for a member, who otherwise hears only from its leader."""
-    return [text(CORRECTIONS), *told(messages, earlier=0)] if messages else []
+    blocks = told(messages, earlier=0)
+    return [text(CORRECTIONS), *blocks] if blocks else []
 
 
 def result_block(call: Call) -> Json:
@@ -110,6 +123,8 @@ def verdict_text(round_: Round) -> str:
 def brief_for_worker(goalkeeper: Reply) -> str:
     if not goalkeeper.rounds:
         return goalkeeper.prompt
+    if goalkeeper.rounds[-1].verdict != "fail":
+        return f"The request changed while your reply was being checked.{_writes(goalkeeper)}\nAnswer it again."
     verdict = quoted("reply", verdict_text(goalkeeper.rounds[-1]), author="validator")
     return f"Your reply was not accepted.\n{verdict}{_writes(goalkeeper)}\nMend it, and give your whole answer again."
 

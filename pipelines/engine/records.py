@@ -25,6 +25,7 @@ class Memory:
     heard: int = 0  # how many of the conversation's messages it has been told
     setup: str = ""  # a hash of the instructions and tools under which its history was written
     tokens: int = 0  # the size of its history
+    revision: int = 0  # counts the times that something was taken out of it
 
 
 @dataclass(eq=False, slots=True)
@@ -149,6 +150,7 @@ class Run:
     ended: float = 0
     calls: list[Call] = field(default_factory=list)
     corrections: list[int] = field(default_factory=list)  # the positions of the messages for all its agents
+    unread: list[int] = field(default_factory=list)  # the positions of the messages that its leader must still read
     steps: int = 0
     cost: float = 0
     steps_when_continued: int = 0  # limits count from the last `ContinueEvent`

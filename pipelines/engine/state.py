@@ -25,7 +25,7 @@ class State:
         self.reply_count = 0
         self.refused: dict[str, e.Status] = {}  # by signature, until a person writes again
         self.unsure: dict[str, str] = {}  # signature -> call id, for writes that may or may not have happened
-        self._held_context: list[e.Msg] = []  # context that arrived during the live run, and waits for its end
+        self.held_context: list[e.Msg] = []  # context that arrived during the live run, and waits for its end
 
     @property
     def live(self) -> Run | None:
@@ -54,9 +54,21 @@ class State:
         assert self.run
         return bool(self.run.corrections) and self.run.corrections[-1] >= call.heard
 
+    def must_read_on(self, reply: Reply) -> bool:
+        """Whether the reply may not end yet, because there is a message that the run's leader must read first."""
+        return bool(self.run and self.run.unread) and reply.leads
+
     def forget_refusals(self) -> None:
         """A person has written again, so a call that was denied may be asked about again."""
         self.refused.clear()
+
+    def blank_message(self, position: int) -> None:
+        """Empty a message, so that it is told to nobody and asks for nothing. Later ones keep their positions."""
+        self.messages[position] = self.messages[position].model_copy(update={"content": [], "role": "context"})
+        if self.next_request == position:
+            self.next_request = self._first_request_from(position)
+        if self.run:
+            self.run.unread = [at for at in self.run.unread if at != position]
 
     def apply(self, event: e.Event) -> None:
         """Fold in one event. An event of a kind that is not known here changes nothing."""
@@ -97,7 +109,7 @@ class State:
 
     def _add_message(self, msg: e.Msg) -> None:
         if self.live and msg.role == "context":
-            self._held_context.append(msg)
+            self.held_context.append(msg)
             return
         if msg.role == "request":
             self.forget_refusals()
@@ -107,6 +119,8 @@ class State:
                 self.live.requests.append(msg)
         if self.live and msg.for_everyone:
             self.live.corrections.append(len(self.messages))
+        if self.live and msg.must_be_read:
+            self.live.unread.append(len(self.messages))
         self.messages.append(msg)
 
     def _user_content(self, reply: Reply, heard: int) -> list[Json]:
@@ -197,6 +211,8 @@ class State:
         memory.pending = []
         memory.heard = event.heard
         memory.tokens = event.usage.input + event.usage.output
+        if reply.leads and self.run and self.run.unread:
+            self.run.unread = [at for at in self.run.unread if at >= event.heard]
         if reply.leads and self.next_request is not None:  # a request that the leader has heard starts no other run
             self.next_request = self._first_request_from(max(self.next_request, event.heard))
 
@@ -270,8 +286,8 @@ class State:
         if run.stop:
             self.next_request = None
             self.messages.append(history.stop_note(run.root))
-        self.messages += self._held_context
-        self._held_context = []
+        self.messages += self.held_context
+        self.held_context = []
 
     # Calls. `calls.py` has the table of their stages.
 

@@ -14,6 +14,7 @@ from pipelines.tools.process import Child
 from pipelines.tools.template import HOLE, Template, clean_environment, require_secrets, schema_of, values_of
 
 _LOADERS = re.compile(r"PATH|(BASH_)?ENV|(DY)?LD_\w+")  # variables that choose what code runs
+_NO_OUTPUT = "The command succeeded, with no output."
 
 
 @dataclass(kw_only=True, eq=False)
@@ -86,9 +87,10 @@ class CommandTool(Tool):
             raise OutcomeUnknownError(f"The command was killed by signal {-code}.\n{text}".rstrip())
         if code not in self.ok_codes:
             raise reported_failure(self.effect, f"The command failed with exit code {code}.\n{text}".rstrip())
-        if code:  # with some programs, such as `test` and `grep -q`, the code is the whole answer
-            return Output(f"{text.rstrip()}\n(exit code {code})".lstrip("\n"))
-        return Output(text if text.strip() else "The command succeeded, with no output.")
+        if text.strip():
+            return Output(text)
+        # With some programs, such as `test` and `grep -q`, the code is the whole answer.
+        return Output(f"The command ended with exit code {code}, and no output." if code else _NO_OUTPUT)
 
     async def _execute(self, words: list[str], env: dict[str, str]) -> tuple[int, str]:
         """Run a program to its end, and return its exit code and its output."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from collections import Counter
 
@@ -82,7 +83,7 @@ def _count_open(place):
 
 
 def _count_finished(place):
-    return sum("Ran · all" in str(post["blocks"][-1]) for post in place.posts)
+    return sum(bool(re.search(r"All \d+:.*Ran", str(post["blocks"][-1]))) for post in place.posts)
 
 
 def _count_calls(calls):

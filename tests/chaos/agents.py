@@ -91,7 +91,7 @@ class Agents:
         called = _earlier_arguments(conversation, "service")
         remaining = [each for each in request.calls if each.service not in called]
         if not remaining:
-            request.refused_by_caps = sum("would pass a cap" in result for result in conversation.results)
+            request.refused_by_caps = sum("would exceed a cap" in result for result in conversation.results)
             return Reply(f"Report {request.name}.")
         now = remaining if request.in_one_reply else remaining[:1]
         return Reply(calls=[(each.tool, each.arguments) for each in now])

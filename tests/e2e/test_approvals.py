@@ -91,5 +91,6 @@ async def test_the_model_hears_answers_reasons_withdrawals_and_expiry(world):
     results = [request.last for request in world.claude.requests[1:] if "an aside" not in request.system]
     assert results[:2] == ["us", "asia, please"]
     assert "denied. Alice said: it is Friday" in results[2]
-    assert "withdrawn. Alice wrote: yes, approve" in results[3]
+    assert "withdrawn. Read Alice's message" in world.claude.requests[-2].text
+    assert "yes, approve" in world.claude.requests[-2].text
     assert world.tools.started == []

@@ -15,6 +15,7 @@ from tests.support.shop import (
     open_shop,
     orders,
     refunded,
+    rows_say,
     set_orders,
 )
 from tests.support.timers import shorten
@@ -98,7 +99,7 @@ async def test_a_withdrawal_ends_the_rest_of_a_running_batch(world):
     await world.claude.hears("no more, please", ASIDE)
     write.release()
     await thread.shows("Actions: 1 ran · 3 did not run")
-    await thread.shows("withdrawn by a message · 3 rows: 2-4")
+    await rows_say(thread, "3 rows (2-4)", "withdrawn by a message")
     assert refunded(world) == ["o1"]
 
 
@@ -106,7 +107,7 @@ async def test_a_message_that_is_passed_on_leaves_the_card_and_bars_its_author(w
     await open_shop(world, MONEY)
     thread = await waiting_refund(world, PASS_ON)
     await thread.ask("also write to the customer", BOB)
-    await thread.shows("What is waiting above still stands.")
+    await thread.shows("What is waiting still stands.")
     await thread.click("Approve", user=BOB)
     await world.private(BOB).shows("someone else must decide")
     await thread.click("Approve", user=CAROL)
@@ -132,7 +133,7 @@ async def test_an_asker_who_may_not_deny_a_card_cannot_withdraw_it(world):
     await open_shop(world)
     thread = await waiting_refund(world, WITHDRAW)
     await thread.ask("do not do that", BOB)
-    await thread.shows("What is waiting above still stands.")
+    await thread.shows("What is waiting still stands.")
     await thread.click("Approve")
     await thread.shows(DONE)
     assert refunded(world) == ["o1"]

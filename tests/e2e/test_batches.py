@@ -3,7 +3,7 @@
 import pytest
 
 from bot.sandbox.workspace import ALICE, BOB, CAROL
-from tests.support.shop import DONE, PREVIEW, ask_refunds, audit, open_shop, orders, refunded, set_orders
+from tests.support.shop import DONE, PREVIEW, ask_refunds, audit, open_shop, orders, refunded, rows_say, set_orders
 from tests.support.timers import restart_without_waiting
 
 MONEY = f'approval = "money"\n[approvals.money]\napprovers = ["{BOB}", "{CAROL}"]\n'
@@ -15,16 +15,16 @@ async def test_approve_all_runs_each_row_once_with_its_own_result_and_audit_row(
     thread = await ask_refunds(world, o1=1250, closed=100, o3=1, flaky=49, o5=100)
     card = await thread.card()
     assert list(card.controls) == ["Approve all", "Deny all", "Choose", "Stop run"]
-    assert "Total: *15.00*" in card.text
+    assert "Total: *15.00 USD*" in card.text
     assert "1. Refund 12.50 USD on o1\n2. Refund 1.00 USD on closed" in card.text
     await restart_without_waiting(world)
     for _ in range(2):
         await card.click("Approve all")
 
     await thread.shows("Actions: 3 ran")
-    await thread.shows("Ran · 3 rows: 1, 3, 5")
-    await thread.shows("Failed, with no effect: `The order is closed` · row 2")
-    await thread.shows("The bank hung up` · row 4")
+    await rows_say(thread, "3 rows (1, 3, 5)", "Ran")
+    await rows_say(thread, "Row 2", "Failed, with no effect: `The order is closed`")
+    await rows_say(thread, "Row 4", "The bank hung up")
     assert refunded(world) == ["o1", "closed", "o3", "flaky", "o5"]
     trail = [(row["arguments"]["order"], row["approved_by"], row["starts"]) for row in await audit(world)]
     assert trail == [(order, [ALICE], 1) for order in refunded(world)]
@@ -54,7 +54,7 @@ async def test_the_requester_may_deny_all_but_neither_approve_nor_choose(world):
     await world.private().shows("may decide this", times=2)
     await thread.click("Deny all")
     await thread.shows("Actions: 4 did not run")
-    await thread.shows("Did not run · all 4")
+    await rows_say(thread, "All 4", "Did not run")
     assert refunded(world) == []
 
 
@@ -65,7 +65,7 @@ async def test_choose_approves_the_ticked_rows_and_denies_the_rest(world, socket
     await thread.click("Choose")
     await world.tick([1, 10, 21, 23])
     await thread.shows("Actions: 4 ran · 19 did not run")
-    await thread.shows(f"Denied by <@{ALICE}> · 19 rows: 2-9, 11-20, 22")
+    await rows_say(thread, "19 rows (2-9, 11-20, 22)", f"Denied by <@{ALICE}>")
     assert refunded(world) == ["o1", "o10", "o21", "o23"]
 
 
@@ -82,7 +82,7 @@ async def test_under_a_quorum_only_the_rows_that_both_approve_run(world):
     await world.channel(CAROL).click("Choose", user=CAROL)
     await world.tick([1, 3, 5], CAROL)
     for place in (thread, world.channel(BOB), world.channel(CAROL)):
-        await place.shows("Ran · 2 rows: 3, 5")
+        await rows_say(place, "2 rows (3, 5)", "Ran")
         assert place.text.count("asks to run") == 1
     assert refunded(world) == ["o3", "o5"]
 
@@ -91,7 +91,7 @@ async def test_a_batch_has_one_reminder_and_expires_as_a_whole(world):
     await open_shop(world, MONEY + 'remind = "0.3s"\nexpires = "2.5s"')
     thread = await ask_refunds(world, **orders(6))
     await thread.shows("Actions: 6 did not run")
-    await world.channel(BOB).shows("Expired · all 6")
+    await rows_say(world.channel(BOB), "All 6", "Expired")
     assert thread.text.count("Still waiting for") == 1
     assert world.channel(BOB).text.count("Reminder") == 1
 
@@ -105,7 +105,7 @@ async def test_a_deleted_batch_is_posted_again_with_its_votes(world):
     again = await thread.card(f"so far: <@{BOB}>")
     assert "4. Refund 1.00 USD on o4" in again.text
     await again.click("Approve all", CAROL)
-    await thread.shows("Ran · all 4")
+    await rows_say(thread, "All 4", "Ran")
     assert refunded(world) == list(orders(4))
 
 
@@ -136,7 +136,7 @@ async def test_changed_rows_share_a_new_card_and_the_rest_are_rechecked_after_th
     await again.click("Approve all")
     await thread.click("Deny", on="o5 is disputed")
     await thread.shows("Actions: 4 ran · 1 did not run")
-    await thread.shows("a new card asks again · 3 rows: 2, 4-5")
+    await rows_say(thread, "3 rows (2, 4, 5)", "a new card asks again")
     assert refunded(world) == ["o1", "o2", "o3", "o4"]
 
 
@@ -151,7 +151,7 @@ async def test_a_crash_in_one_row_holds_the_later_rows_until_its_outcome_is_sett
     card = await thread.card("Outcome unknown", "It happened")
     assert refunded(world) == ["o1"]
     await card.click("It happened")
-    await thread.shows("Ran · all 4")
+    await rows_say(thread, "All 4", "Ran")
     assert refunded(world) == list(orders(4))
 
 
@@ -162,8 +162,8 @@ async def test_a_stop_ends_a_running_batch_and_its_card_says_how_far_it_got(worl
     card = await thread.click("Approve all")
     await write.reached()
     await card.click("Stop run")
-    await thread.shows("Did not run: the run was stopped · 3 rows: 2-4")
-    await thread.shows("Outcome unknown · row 1")
+    await rows_say(thread, "3 rows (2-4)", "Did not run: the run was stopped")
+    await rows_say(thread, "Row 1", "Outcome unknown")
     await thread.shows("Stopped")
     assert refunded(world) == ["o1"]
 

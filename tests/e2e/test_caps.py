@@ -33,7 +33,7 @@ async def test_threads_that_race_on_two_replicas_get_no_more_than_the_cap(world)
     for thread in threads:
         await thread.shows(DONE)
     assert len(refunded(world)) == 5
-    assert sum("would pass a cap" in request.last for request in world.claude.requests) == 7
+    assert sum("would exceed a cap" in request.last for request in world.claude.requests) == 7
 
 
 async def test_a_negative_amount_makes_no_room_and_a_missing_one_is_refused(world):
@@ -70,13 +70,13 @@ async def test_a_call_that_one_cap_refuses_takes_nothing_from_another(world):
 async def test_an_open_card_holds_no_share_and_its_approval_does_not_lift_the_cap(world):
     await open_shop(world, cap(500))
     slow, quick = await ask_refunds(world, o1=400), await ask_refunds(world, o2=300)
-    assert "5.00 of 5.00 left" in (await slow.card()).text
+    assert "5.00 of 5.00 USD left" in (await slow.card()).text
     await quick.click("Approve")
     await quick.shows(DONE)
     await slow.click("Approve")
-    await slow.shows("Did not run: it would pass a cap")
+    await slow.shows("Did not run: it would exceed a cap")
     late = await ask_refunds(world, o3=300)
-    assert "2.00 of 5.00 left. This call would pass it" in (await late.card()).text
+    assert "2.00 of 5.00 USD left. This would exceed it" in (await late.card()).text
     assert refunded(world) == ["o2"]
 
 
@@ -84,10 +84,10 @@ async def test_over_ask_gives_an_automatic_call_a_card_and_the_call_still_counts
     await open_shop(world, AUTO + cap(500, over="ask"))
     assert await runs_unasked(world, o1=300) == ["o1"]
     over = await ask_refunds(world, o2=300)
-    await over.click("Approve", on="approving lets it pass")
+    await over.click("Approve", on="Approving allows that")
     await over.shows(DONE)
     after = await ask_refunds(world, o3=1)
-    await after.click("Deny", on="0.00 of 5.00 left")
+    await after.click("Deny", on="0.00 of 5.00 USD left")
     await after.shows(DONE)
     assert refunded(world) == ["o1", "o2"]
 
@@ -95,11 +95,11 @@ async def test_over_ask_gives_an_automatic_call_a_card_and_the_call_still_counts
 async def test_a_call_over_the_cap_needs_its_own_approval_and_then_the_policy_s(world):
     await open_shop(world, cap(500, over="finance") + FINANCE)
     thread = await ask_refunds(world, o1=600)
-    own = await thread.card("that takes another approval, from `finance`")
+    own = await thread.card("That needs a second approval, from `finance`")
     await own.click("Approve", CAROL)
     await world.private(CAROL).shows(f"Only <@{ALICE}>")
     await own.click("Approve")
-    over = await thread.card("approving lets it pass")
+    over = await thread.card("Approving allows that")
     await thread.shows("Waiting for another approval")
     await over.click("Approve")
     await world.private(ALICE).shows(f"Only <@{CAROL}>")
@@ -114,7 +114,7 @@ async def test_an_edit_on_the_cap_s_card_needs_the_call_s_own_approval_again(wor
     await open_shop(world, cap(500, over="finance") + FINANCE)
     thread = await ask_refunds(world, o1=600)
     await thread.click("Approve")
-    await thread.click("Edit", on="approving lets it pass", user=CAROL)
+    await thread.click("Edit", on="Approving allows that", user=CAROL)
     assert await world.submit({"cents (JSON)": "9000"}, CAROL) == {}
     edited = await thread.card("cents: 9000")
     assert f"Waiting for <@{ALICE}>" in edited.text
@@ -130,11 +130,12 @@ async def test_a_preview_that_changes_while_the_cap_s_card_is_open_voids_the_fir
     await open_shop(world, PREVIEW + cap(500, over="finance") + FINANCE)
     thread = await ask_refunds(world, o1=600)
     await thread.click("Approve")
-    over = await thread.card("approving lets it pass")
+    over = await thread.card("Approving allows that")
     set_orders(world, o1="o1 is refunded")
     await over.click("Approve", CAROL)
     await thread.click("Approve", on="The preview changed")
-    over = await thread.card("approving lets it pass")
+    await thread.shows("Over a cap", times=2)
+    over = thread.cards[-1]
     assert "o1 is refunded" in over.text
     assert refunded(world) == []
     await over.click("Approve", CAROL)
@@ -145,7 +146,7 @@ async def test_a_preview_that_changes_while_the_cap_s_card_is_open_voids_the_fir
 async def test_the_rows_of_a_batch_that_pass_the_cap_share_one_more_card(world):
     await open_shop(world, cap(300, over="finance") + FINANCE)
     thread = await ask_refunds(world, **orders(6))
-    await thread.click("Approve all", on="It would be passed by 3 rows: 4-6")
+    await thread.click("Approve all", on="3 rows (4-6) would exceed it")
     over = await thread.card(f"Waiting for <@{CAROL}>", "Approve all")
     assert "*3 times*" in over.text
     assert refunded(world) == ["o1", "o2", "o3"]
@@ -175,5 +176,5 @@ async def test_a_stop_gives_back_the_share_of_a_call_that_had_not_started(world)
     await thread.ask("stop")
     await thread.shows("Stopped")
     await eventually(lambda: keys.CAP_TOTALS not in dump(world), "the share to be given back")
-    assert "5.00 of 5.00 left" in (await (await ask_refunds(world, BOB, o2=1)).card()).text
+    assert "5.00 of 5.00 USD left" in (await (await ask_refunds(world, BOB, o2=1)).card()).text
     assert refunded(world) == []

@@ -19,7 +19,7 @@ CONFIG = """
 def quoted(request):
     """The author and text of each message that the model was given, and whether it was marked as background."""
     found = re.findall(
-        r'<message author="(\w+)[^"]*" time="[^"]* JST"( note="[^"]*")?>\n(.*?)\n</m', request.text, re.S
+        r'<message author="(\w+)[^"]*" time="[^"]* JST[^"]*"( note="[^"]*")?>\n(.*?)\n</m', request.text, re.S
     )
     return [(author, text, bool(note)) for author, note, text in found]
 

@@ -104,7 +104,7 @@ async def test_a_long_preview_comes_as_a_file_with_secrets_masked_and_all_of_it_
 
     set_orders(world, o1=lines + "shipped")
     await card.click("Approve")
-    assert "- not shipped\n+ shipped" in (await thread.card(CHANGED)).text
+    assert "was: not shipped\nnow: shipped" in (await thread.card(CHANGED)).text
     assert secret not in f"{world.slack.calls} {content} {await audit(world)}"
 
 
@@ -116,7 +116,7 @@ async def test_a_call_whose_preview_has_changed_is_asked_about_again_even_after_
     set_orders(world, o1="o1 is refunded")
     await old.click("Approve")
     new = await thread.card(CHANGED)
-    assert "- o1 is paid\n+ o1 is refunded" in new.text
+    assert "was: o1 is paid\nnow: o1 is refunded" in new.text
     await thread.shows("Did not run: a new card asks again")
     await old.click("Approve")
     await world.private().shows("already settled")

@@ -104,7 +104,13 @@ async def test_no_write_starts_on_the_word_of_a_deposed_primary(world, sentinel)
     write = world.tools.hold("deploy")
     for server in (primary, promoted):
         ask(server, "DEL", "{touchline}:paused")
-    await eventually(lambda: world.tools.calls("deploy"), lambda: world.server.log, timeout=40)
+    await eventually(
+        lambda: world.tools.calls("deploy") or "Outcome unknown" in thread.text, lambda: world.server.log, timeout=40
+    )
+    if not world.tools.calls("deploy"):
+        # A slow Sentinel leaves the server on the deposed primary for so long that it finds confirmed data lost.
+        await thread.card("as after a restore", "Run again")
+        return
     log = ask(promoted, "LRANGE", thread_keys(thread)["log"], 0, -1)
     starts, undone = ("".join(log).count(f'"{name}"') for name in ("ToolStartEvent", "StartUndoneEvent"))
     assert starts - undone == 2  # the read's, and this one

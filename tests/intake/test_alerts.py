@@ -63,8 +63,9 @@ async def test_each_vendors_alert_starts_a_run_and_nothing_else_does(world):
 async def test_a_storm_on_two_replicas_makes_one_card_that_no_alert_can_settle(world):
     first, last = Held(call("deploy", service="api")), Held("Rolled back.")
     world.claude.when("", steps(first, last))
+    world.claude.when("This turn is an aside", "Those change nothing.")
     await world.start(config(), replicas=2)
-    thread = await world.alert("[FIRING] first")
+    thread = await world.alert("[FIRING] db-99.")
     await first.reached()
     for number in range(47):
         world.slack.people.alert(ALERTS, f"[FIRING] db-{number}.")
@@ -78,6 +79,7 @@ async def test_a_storm_on_two_replicas_makes_one_card_that_no_alert_can_settle(w
     for delivery in world.slack.dispatcher.deliveries[:10]:
         await world.slack.dispatcher.send(delivery.payload, 1)
     await thread.shows("50 more alerts joined")
+    await thread.shows("Those change nothing.")
     assert len(world.channel(ALERTS).cards) == 1
     assert world.tools.calls("deploy") == []
 
@@ -85,15 +87,15 @@ async def test_a_storm_on_two_replicas_makes_one_card_that_no_alert_can_settle(w
     await world.private(CAROL).shows("may decide this")
     await card.click("Approve", BOB)
     await last.reached()
-    await world.alert("[FIRING] during the answer")
+    await world.alert("[FIRING] db-100.")
     last.release()
     await thread.shows("Rolled back.")
     assert world.tools.calls("deploy") == [{"service": "api", "version": "latest"}]
     assert all(world.claude.requests[-1].text.count(f"db-{number}.") == 1 for number in range(47))
 
-    await world.alert("[FIRING] after the end")
+    await world.alert("[FIRING] db-101.\nafter the end")
     await thread.shows("52 more alerts joined")
-    assert len(world.claude.requests) == 2
+    assert len([request for request in world.claude.requests if "an aside" not in request.system]) == 2
     await thread.ask("anything new?", ALICE)
     await world.claude.hears("after the end")
     assert {post["thread_ts"] for post in world.channel(ALERTS).posts} == {thread.ts}

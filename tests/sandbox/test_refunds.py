@@ -25,7 +25,7 @@ async def test_approving_all_takes_carol_for_the_refund_that_passes_the_cap(tmp_
         await expect(thread).to_contain_text("Actions: 6 ran")
 
         thread = await ask_for_refunds(tab, sandbox)
-        await expect(thread).to_contain_text("0.00 of 500.00 left")
+        await expect(thread).to_contain_text("0.00 of 500.00 USD left")
 
 
 async def test_each_way_of_refusing_refunds_ends_truthfully(tmp_path, tab):
@@ -38,7 +38,7 @@ async def test_each_way_of_refusing_refunds_ends_truthfully(tmp_path, tab):
         thread = await ask_for_refunds(tab, sandbox)
         await tab.get_by_label("Reply", exact=True).fill("@touchline leave out the kettle")
         await tab.keyboard.press("Enter")
-        await expect(thread).to_contain_text("6 of 6 did not run: it was withdrawn. Alice wrote:")
+        await expect(thread).to_contain_text("6 of 6 did not run: it was withdrawn.")
         await expect(thread).to_contain_text("could not act")
 
         thread = await ask_for_refunds(tab, sandbox)

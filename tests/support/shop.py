@@ -12,6 +12,7 @@ from pathlib import Path
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALICE
 from tests.support.commands import rows, touchline
+from tests.support.waiting import eventually
 
 SHOP = """
 entry = "clerk"
@@ -76,3 +77,12 @@ async def operator(world, *arguments):
 
 async def audit(world):
     return rows(await operator(world, "audit", "--format", "jsonl"))
+
+
+async def rows_say(place, rows, words):
+    """Wait until a batch's line for these rows holds the words."""
+
+    def is_shown():
+        return any(line.startswith(f"*{rows}:*") and words in line for line in place.text.splitlines())
+
+    await eventually(is_shown, lambda: f"{rows} to say {words!r}. It shows:\n{place.text}")

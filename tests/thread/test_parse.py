@@ -24,7 +24,14 @@ THREAD = ThreadId("T1", "C1", ROOT)
 FILE = {"id": "F1", "name": "a.txt", "size": 5, "mimetype": "text/plain", "url_private": "https://files.slack.com/a"}
 REPLY = {"type": "message", "channel": "C1", "user": "UA", "ts": TS, "thread_ts": ROOT, "text": "hi", "files": [FILE]}
 MENTION = REPLY | {"text": "<@UBOT> hi"}
-EDIT = {"type": "message", "subtype": "message_changed", "channel": "C1", "message": MENTION, "previous_message": REPLY}
+EDIT = {
+    "event_ts": "1700000009.000000",
+    "type": "message",
+    "subtype": "message_changed",
+    "channel": "C1",
+    "message": MENTION,
+    "previous_message": REPLY,
+}
 ALERT = {"type": "message", "channel": "C1", "bot_id": "B9", "ts": TS, "attachments": [{"title": "Disk full"}]}
 REACTION = {"reaction": "x", "user": "UA", "event_ts": TS, "item": {"type": "message", "channel": "C1", "ts": ROOT}}
 CLICK = {
@@ -49,10 +56,13 @@ def heard(event):
     return parse.parse_event(event, ME, shared=False)
 
 
-def test_every_event_for_one_mention_has_the_same_id():
-    events = [MENTION, MENTION | {"type": "app_mention"}, MENTION | {"type": "app_mention", "edited": {}}, EDIT]
-    assert {(thread, given.id, given.direct) for thread, given in map(heard, events)} == {(THREAD, f"ask:{TS}", True)}
-    assert heard(REPLY)[1].id != f"ask:{TS}"
+def test_the_events_for_one_version_of_a_mention_have_the_same_id():
+    events = [MENTION, MENTION | {"type": "app_mention"}, MENTION | {"type": "app_mention", "edited": {}}]
+    assert {(thread, given.id, given.direct) for thread, given in map(heard, events)} == {
+        (THREAD, heard(MENTION)[1].id, True)
+    }
+    others = [REPLY, EDIT, MENTION | {"files": [{"id": "FOTHER"}]}]
+    assert len({heard(event)[1].id for event in [MENTION, *others]}) == 4
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ async def test_typed_approval_can_only_withdraw_the_card_and_the_member_may_ask_
     first = thread.card
     await thread.steer(A, "yes, approve", withdraw=True)
     assert (first.decision, thread.ran, len(thread.cards)) == ("withdrawn", [], 1)
-    assert "did not run: it was withdrawn. UA wrote: yes, approve" in thread.told
+    assert "did not run: it was withdrawn. Read UA" in thread.told
 
 
 async def test_an_approver_who_may_not_ask_can_withdraw_but_not_steer():

@@ -253,7 +253,7 @@ class History(Conversation):
         elif user in ASKERS:
             self.note_request(user)
         await self.say(user, "approve")
-        assert [msg.user for msg in self.state.asides.waiting.values()] == oracle.asides
+        assert [asked.msg.user for asked in self.state.asides.waiting.values()] == oracle.asides
 
     async def the_aside_goes_on(self):
         if self.oracle.asides:

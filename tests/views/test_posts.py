@@ -78,7 +78,7 @@ def every_entry(text):
     yield shown.Answer(**ids, reply=worker, run=passed)
     yield shown.Judgement(**ids, goalkeeper=keeper, round=1)
     yield shown.TaskList(**ids, run=passed, tasks=[task] * 60)
-    yield shown.AsideAnswer(**ids, agent="lead", text=text)
+    yield shown.AsideAnswer(**ids, agent="lead", text=text, user="U1")
     yield shown.AlertCount(**ids, count=199)
     yield shown.LateResultNotice(**ids, result=LateResultEvent(call_id="c", name="deploy", attempt=1, content=text))
     for ending in ("completed", "error"):

@@ -62,6 +62,10 @@ class Approvals(Fold):
         call = self._state.known_call(event.reply_id, event.tool_call.id)
         self._given[call] = {purpose: card for purpose, card in self.of(call).items() if purpose == OWN}
 
+    @handles(e.ToolStartEvent)
+    def _on_start(self, event: e.ToolStartEvent) -> None:
+        self._note_step(self._state.known_call(event.reply_id, event.tool_call.id))
+
     def _show_result(self, call: Call, *, if_started: Progress, otherwise: Progress) -> None:
         self._note_step(call)
         for card in self._awaiting_result.pop(call, ()):

@@ -20,7 +20,7 @@ class Asides(Fold):
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self.waiting: dict[str, t.SlackMsg] = {}  # by ts, oldest first
+        self.waiting: dict[str, t.AsideAsked] = {}  # by the ts of its message, oldest first
         self.answered: list[Exchange] = []
         self.asked_count = 0
 
@@ -29,12 +29,17 @@ class Asides(Fold):
 
     @handles(t.AsideAsked)
     def _on_asked(self, event: t.AsideAsked) -> None:
-        self.waiting[event.msg.ts] = event.msg
+        self.waiting[event.msg.ts] = event
         self.asked_count += 1
 
     @handles(t.AsideEnded)
     def _on_ended(self, event: t.AsideEnded) -> None:
-        question = self.waiting.pop(event.ts)
+        question = self.waiting.pop(event.ts).msg
         if event.ending == "answered":
             self.answered.append(Exchange(question, event.answer))
-            self._outbox.add(AsideAnswer, agent=event.agent, text=event.answer)
+            self._outbox.add(AsideAnswer, agent=event.agent, text=event.answer, user=question.user)
+
+    @handles(t.MessageDeleted)
+    def _on_message_deleted(self, event: t.MessageDeleted) -> None:
+        self.waiting.pop(event.ts, None)
+        self.answered = [exchange for exchange in self.answered if exchange.question.ts != event.ts]

@@ -1,10 +1,23 @@
 """Which of a thread's messages and stops have been heard, and who has taken part."""
 
+from typing import NamedTuple
+
 from bot.thread import events as t
 from bot.thread.folds.base import Fold, handles
 from bot.thread.runs import requests
+from bot.thread.versions import is_newer
+from pipelines.engine import removal
 from pipelines.engine.records import Run
 from pipelines.engine.state import State
+from pipelines.events import Msg
+
+
+class GivenAnswer(NamedTuple):
+    """The leader's last words in a run."""
+
+    at: float
+    agent: str
+    text: str
 
 
 class HeardMessages(Fold):
@@ -13,6 +26,10 @@ class HeardMessages(Fold):
     def __init__(self, state: State) -> None:
         self._state = state
         self.seen: dict[str, bool] = {}  # whether each message was addressed to the bot
+        self.versions: dict[str, t.Version] = {}  # the newest of each message
+        self.deleted: set[str] = set()
+        self.answers: list[GivenAnswer] = []
+        self._quoted_in: dict[str, list[str]] = {}  # for a message that settled cards, the ids of their calls
         self.caught_up = ""  # no message up to this one is missing
         self.speakers: set[str] = set()
         self.askers: set[str] = set()
@@ -28,10 +45,17 @@ class HeardMessages(Fold):
         self.contributors = set()
         self.run_messages = [msg.ts for msg in requests(run)]
 
+    def end_run(self, run: Run) -> None:
+        if run.root.text and run.root.ending not in ("interrupted", "error"):
+            self.answers.append(GivenAnswer(run.ended, run.root.speaker.name, run.root.text))
+
     @handles(t.MessageHeard)
     def _on_message(self, event: t.MessageHeard) -> None:
         msg = event.msg
+        if msg.copied:
+            return
         self._note(msg.ts, msg.user, addressed=msg.role == "request")
+        self._note_version(msg.ts, msg.version)
         self.owner = self.owner or msg.owner
         if event.caught_up:
             self.caught_up = msg.ts
@@ -41,10 +65,28 @@ class HeardMessages(Fold):
     @handles(t.AsideAsked)
     def _on_aside(self, event: t.AsideAsked) -> None:
         self._note(event.msg.ts, event.msg.user, addressed=True)
+        self._note_version(event.msg.ts, event.msg.version)
+
+    @handles(t.MessageChanged)
+    def _on_changed(self, event: t.MessageChanged) -> None:
+        self._note_version(event.ts, event.version)
+        if event.replaces:
+            # A version that has files stays, because a later one brings only the files that are new.
+            removal.remove_unheard_messages(
+                self._state, lambda msg: _is(event.ts, msg) and isinstance(msg.content, str)
+            )
+
+    @handles(t.MessageDeleted)
+    def _on_deleted(self, event: t.MessageDeleted) -> None:
+        self.deleted.add(event.ts)
+        removal.remove_messages(self._state, lambda msg: _is(event.ts, msg))
+        if call_ids := self._quoted_in.pop(event.ts, None):
+            removal.remove_results(self._state, call_ids)
 
     @handles(t.MessageUsed)
     def _on_message_used(self, event: t.MessageUsed) -> None:
         self._note(event.ts, event.user, addressed=True)
+        self._quoted_in[event.ts] = event.call_ids
         self.contributors.add(event.user)
         self._state.forget_refusals()
 
@@ -85,6 +127,10 @@ class HeardMessages(Fold):
         if event.ts:
             self.run_messages.append(event.ts)
 
+    def _note_version(self, ts: str, version: t.Version | None) -> None:
+        if version and (ts not in self.versions or not is_newer(self.versions[ts], version)):
+            self.versions[ts] = version
+
     def _note(self, ts: str, user: str, *, addressed: bool) -> None:
         self.seen[ts] = addressed or self.seen.get(ts, False)
         if not user:
@@ -94,3 +140,7 @@ class HeardMessages(Fold):
             self.askers.add(user)
         if self._state.live:
             self.run_messages.append(ts)
+
+
+def _is(ts: str, msg: Msg) -> bool:
+    return isinstance(msg, t.SlackMsg) and msg.ts == ts

@@ -27,6 +27,8 @@ class Outbox(Fold):
         self.unconfirmed: dict[t.Lane, t.PostStarted] = {}
         self.known: set[str] = set()  # the key of every entry, and the id of every file and stream, that Slack may show
         self.stream = ""  # the ts of the unfinished stream
+        self.is_shared = False  # whether people from another organisation can read the thread
+        self.is_thread_gone = False
         self._task_list: entries.TaskList | None = None
         self._alert_count: entries.AlertCount | None = None
         self._has_heard_alert = False
@@ -56,6 +58,7 @@ class Outbox(Fold):
     # What there is to show
 
     def begin_run(self) -> None:
+        self.is_thread_gone = False
         if self._task_list:  # if the last run's was never posted, it is too late now
             self.entries.pop(self._task_list.key, None)
         self._task_list = None
@@ -80,11 +83,13 @@ class Outbox(Fold):
         if reply.role == "member" and reply.ending != "interrupted":
             self.add(entries.Summary, reply=reply)
         elif reply.leads and reply.ending == "completed":
-            self.add(entries.Answer, reply=reply, run=self._state.run)
+            self.add(entries.Answer, reply=reply, run=self._state.run, for_outsiders=self.is_shared)
         if reply.parent:
             return
         if not reply.succeeded:
             self.add(entries.Failure, run=self._state.run)
+        elif self.is_shared and any(call.effect != "read" for call in reply.all_calls()):
+            self.add(entries.Receipt, run=self._state.run)
         self._forget_finished_posts()
 
     def post_again(self, post: CardPost) -> None:
@@ -123,7 +128,15 @@ class Outbox(Fold):
     def _on_redirect(self, event: t.Redirected) -> None:
         for key in event.keys:
             for user in event.users:
-                self.add(entries.Redirect, entry=self.entries[key], place=user)
+                self.add(entries.Redirect, entry=self.entries[key], place=user, because=event.because)
+
+    @handles(t.SharingNoted)
+    def _on_sharing_noted(self, event: t.SharingNoted) -> None:
+        self.is_shared = True
+
+    @handles(t.ThreadGone)
+    def _on_thread_gone(self, event: t.ThreadGone) -> None:
+        self.is_thread_gone = True
 
     # What Slack shows
 

@@ -38,7 +38,7 @@ class Previews(Fold):
         for card in cards:
             card.preview_in_file = True
         content = "\n\n".join(map(_text_in_file, cards))
-        self._outbox.add(Upload, file=File(name="preview.txt", content=content.encode()))
+        self._outbox.add(Upload, file=File(name="preview.txt", content=content.encode()), terms=cards[0].terms)
 
     @handles(t.PreviewChanged)
     def _on_changed(self, event: t.PreviewChanged) -> None:

@@ -8,6 +8,7 @@ from bot.thread.cards import Card, CardPost
 from bot.thread.policy import settle
 from bot.thread.policy.new_cards import introduce_cards
 from bot.thread.rights import Facts
+from bot.thread.runs import requester
 from bot.thread.state import ThreadState
 from pipelines.events import Event
 
@@ -50,27 +51,24 @@ def _send_copies(state: ThreadState, facts: Facts) -> list[Event]:
     for post in state.cards.open_posts():
         card = post.open_cards[0]  # a batch's rows were all under one policy when it was made
         if card.terms:
-            events += _copies(post, card, approvals.policy_for(state, facts, card).notify, facts)
+            notify = approvals.policy_for(state, facts, card).notify
+            events += _copies(post, card, notify, facts, is_shared=state.outbox.is_shared)
     return events
 
 
-def _copies(post: CardPost, card: Card, notify: list[str], facts: Facts) -> list[Event]:
+def _copies(post: CardPost, card: Card, notify: list[str], facts: Facts, *, is_shared: bool) -> list[Event]:
+    """Where outsiders can read the thread, the copies are the only way in which a card is seen."""
     assert card.terms
-    if card.terms.remind and facts.now >= card.terms.remind and not post.reminded:
-        return [
-            t.CardCopied(card=post.key, places=_places(notify or ["dm"], card, facts), reminder=True),
-            t.NoticeAdded(text=f"Still waiting for {mentions(card.terms.approvers)} to decide."),
-        ]
-    if notify and not post.copied:
-        return [t.CardCopied(card=post.key, places=_places(notify, card, facts))]
-    return []
-
-
-def _places(notify: list[str], card: Card, facts: Facts) -> list[str]:
-    """The channels to notify and, for "dm", each approver who can still vote."""
-    assert card.terms
-    channels = [place for place in notify if place not in ("dm", facts.channel)]
-    if "dm" not in notify:
-        return channels
-    people = facts.members(card.terms.approvers) - {*card.terms.barred, *card.votes, EVERYONE}
-    return channels + sorted(people)
+    is_reminder = bool(card.terms.remind) and facts.now >= card.terms.remind and not post.reminded
+    if not is_reminder and (post.copied or not (notify or is_shared)):
+        return []
+    places = [place for place in notify if place not in ("dm", facts.channel)]
+    if "dm" in notify or not notify or is_shared:
+        people = facts.members(card.terms.approvers) - {*card.terms.barred, *card.votes, EVERYONE}
+        if is_shared and not people:
+            people = facts.members([requester(card.run)])
+        places += sorted(people)
+    events: list[Event] = [t.CardCopied(card=post.key, places=places, reminder=is_reminder)]
+    if is_reminder:
+        events.append(t.NoticeAdded(text=f"Still waiting for {mentions(card.terms.approvers)} to decide."))
+    return events

@@ -24,6 +24,11 @@ def guest_note(state: ThreadState, person: Person) -> list[Event]:
     return [t.GuestNoted(user=person.id, guest=person.guest)]
 
 
+def sharing_note(state: ThreadState, is_shared: bool) -> list[Event]:
+    """The event that records that outsiders can read the thread, unless the log has that already."""
+    return [t.SharingNoted()] if is_shared and not state.outbox.is_shared else []
+
+
 def as_request(state: ThreadState, msg: t.SlackMsg) -> t.SlackMsg:
     """A person's message, as it starts a run or corrects the live one."""
     request = msg.model_copy(update={"for_everyone": state.live is not None})

@@ -7,9 +7,9 @@ from enum import Enum
 from bot.thread import events as t
 from bot.thread import rights
 from bot.thread.inputs import MAX_MESSAGE, Message
-from bot.thread.policy import settle
 from bot.thread.policy.asides import starts_aside
-from bot.thread.policy.common import PolicyResult, as_request, guest_note, is_overtaken, overtaken_notice
+from bot.thread.policy.common import PolicyResult, as_request, guest_note, is_overtaken, overtaken_notice, sharing_note
+from bot.thread.policy.questions import answer_with_text
 from bot.thread.rights import Facts, Person
 from bot.thread.state import ThreadState
 from pipelines.events import Event
@@ -43,13 +43,13 @@ def on_message(state: ThreadState, facts: Facts, person: Person, read: ReadMessa
     else:
         result = PolicyResult(_on_accepted(state, facts, person, read))
     if result.events:
-        result.events = guest_note(state, person) + result.events
+        result.events = sharing_note(state, read.message.shared) + guest_note(state, person) + result.events
     return result
 
 
 def is_addressed(state: ThreadState, facts: Facts, message: Message, earlier: Sequence[t.SlackMsg] = ()) -> bool:
     """Whether the message is meant for the bot. `earlier` holds the thread's messages that the log lacks."""
-    if not message.user:
+    if not message.user or message.only_context:
         return False
     if message.direct:
         return True
@@ -81,23 +81,15 @@ def _on_refused(state: ThreadState, facts: Facts, person: Person, read: ReadMess
 
 
 def _on_accepted(state: ThreadState, facts: Facts, person: Person, read: ReadMessage) -> list[Event]:
-    answer = _answer(state, facts, person, read.message)
-    if answer and not read.message.files:  # files can reach the model only in a request
-        return [t.MessageUsed(ts=read.msg.ts, user=person.id), *answer]
+    message = read.message
+    text = message.text or ("(see the file in their message)" if message.files else "")
+    answer = answer_with_text(state, facts, person, message.ts, text) if text else []
+    if answer and not message.files:  # files can reach the model only in a request
+        return answer
     if not answer and starts_aside(state, facts, person):
         return [t.AsideAsked(msg=read.msg)]
     request = t.MessageHeard(msg=as_request(state, read.msg), caught_up=read.earlier is not None)
     return [*_earlier(read), *_old_reactions(state, read), request, *answer]
-
-
-def _answer(state: ThreadState, facts: Facts, person: Person, message: Message) -> list[Event]:
-    """A message from the requester answers the oldest open question."""
-    if not message.text and not message.files:
-        return []
-    for card in state.cards.open.values():
-        if card.kind == "question" and rights.is_requester(card.run, facts, person):
-            return settle.answer(card, person.id, message.text or "(see the file in their message)")
-    return []
 
 
 def _as_context_if_wanted(state: ThreadState, read: ReadMessage) -> list[Event]:

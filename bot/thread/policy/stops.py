@@ -8,6 +8,7 @@ from bot.thread import rights
 from bot.thread.inputs import Stop
 from bot.thread.policy.asides import end_asides
 from bot.thread.policy.common import PolicyResult
+from bot.thread.policy.questions import answer_with_choice
 from bot.thread.rights import Facts, Person
 from bot.thread.runs import asked_at
 from bot.thread.state import ThreadState
@@ -23,6 +24,8 @@ def on_stop(
     run = state.live
     if stop.user and not rights.may_ask(state, facts, person):
         return PolicyResult(private="Only people who may ask me here may stop a run." if person.human else "")
+    if stop.text and (answer := _as_answer(state, facts, person, stop)):
+        return PolicyResult(answer)
     if stop.card and not (run and state.cards.post(stop.card)):
         return PolicyResult(private="That card's run has already ended.")
     if run and stop.target and float(stop.target) < asked_at(run):  # a reaction to a message of an earlier run
@@ -35,6 +38,14 @@ def on_stop(
         return PolicyResult(events + asides, "" if overtaken or asides else NOTHING_TO_STOP)
     interrupt = UserInterruptEvent(by=stop.user, reason="" if stop.user else "by an operator")
     return PolicyResult([*events, *end_asides(state, before=math.inf), interrupt])
+
+
+def _as_answer(state: ThreadState, facts: Facts, person: Person, stop: Stop) -> list[Event]:
+    """A word that is one of a question's choices is that choice, unless it was typed before the question was asked."""
+    asked = [card.at for card in state.cards.open.values() if card.kind == "question"]
+    if not asked or float(stop.ts) < min(asked):
+        return []
+    return answer_with_choice(state, facts, person, stop.ts, stop.text)
 
 
 def _record(stop: Stop, overtaken: Sequence[str], *, ends_run: bool) -> list[Event]:

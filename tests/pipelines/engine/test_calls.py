@@ -11,6 +11,7 @@ from pipelines import (
     RequireOutcomeEvent,
     RequireUserConfirmEvent,
     ToolContext,
+    ToolError,
     ToolResultEvent,
     ToolStartEvent,
     UserInterruptEvent,
