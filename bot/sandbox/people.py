@@ -39,6 +39,23 @@ class People:
         sender = {"subtype": "bot_message", "bot_id": ALERT_BOT, "username": "Alertmanager"}
         return self.workspace.post(channel, thread_ts, sender | {"text": text} | fields)
 
+    def edit(self, user: str, channel: str, ts: str, text: str, **fields: Any) -> Json:
+        """Replace the text of the user's own message. Its blocks held the old text, so they go too."""
+        message = self._own_message(user, channel, ts, "cant_update_message")
+        edited = {"user": user, "ts": self.workspace.now()}
+        self.workspace.update(message, {"text": text, "blocks": [], "edited": edited} | fields)
+        return message
+
+    def update(self, channel: str, ts: str, **fields: Any) -> Json:
+        """Change a message without marking it as edited, as a late link preview or an alert's own bot does."""
+        message = self.workspace.message(channel, ts)
+        self.workspace.update(message, fields)
+        return message
+
+    def delete(self, user: str, channel: str, ts: str) -> None:
+        """Delete the user's own message. For an alert, `user` is the id of its bot."""
+        self.workspace.delete(self._own_message(user, channel, ts, "cant_delete_message"))
+
     def invite_bot(self, user: str, channel: str) -> None:
         find(self.workspace.members, channel, "channel_not_found").append(BOT)
         event = {"type": "member_joined_channel", "user": BOT, "channel": channel, "channel_type": "C"}
@@ -98,6 +115,12 @@ class People:
     def dismiss(self, user: str) -> None:
         self.workspace.modals.pop(user, None)
         self.workspace.notify_changed()
+
+    def _own_message(self, author: str, channel: str, ts: str, error: str) -> Json:
+        message = self.workspace.message(channel, ts)
+        if author not in (message.get("user"), message.get("bot_id")):
+            raise Refusal(error)
+        return message
 
     def _message_origin(self, message: Json) -> Json:
         """The fields of a click's payload that say which message was clicked."""

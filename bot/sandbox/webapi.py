@@ -60,6 +60,7 @@ class WebApi:
         for key in ("recipient_user_id", "recipient_team_id"):
             if key not in args and not self.workspace.channels[channel]["is_im"]:
                 raise Refusal(f"missing_{key}")
+        self.workspace.message(channel, args["thread_ts"], "cannot_reply_to_message")  # a stream needs its thread
         message = self.workspace.post(channel, args["thread_ts"], FROM_BOT | _streamed([], args))
         self.workspace.streams[channel, message["ts"]] = "open"
         return _posted(message)

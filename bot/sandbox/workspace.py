@@ -24,6 +24,8 @@ GENERAL = "C0GENERAL1"
 OPS = "C0OPS00001"
 ALERTS = "C0ALERTS01"
 APPROVALS = "C0APPROVAL"
+TOMBSTONE = {"subtype": "tombstone", "user": "USLACKBOT", "text": "This message was deleted.", "hidden": True}
+_KEPT_IN_TOMBSTONE = ("type", "channel", "ts", "thread_ts", "reply_count", "latest_reply")
 T = TypeVar("T")
 
 
@@ -60,6 +62,7 @@ class Workspace:
         self.members: dict[str, list[str]] = {}
         self.messages: dict[str, dict[str, Json]] = defaultdict(dict)  # by channel, then ts
         self.replies: dict[tuple[str, str], list[Json]] = defaultdict(list)  # by channel and root
+        self.deleted: set[tuple[str, str]] = set()  # the channel and ts of messages that left no tombstone
         self.sessions: dict[tuple[str, str], Json] = {}  # agent status and title, by channel and root
         self.streams: dict[tuple[str, str], str] = {}  # "open" or "stopped_by_user", by channel and ts
         self.ephemerals: dict[str, list[Json]] = defaultdict(list)  # by user
@@ -130,9 +133,10 @@ class Workspace:
         return find(self.messages[channel], ts, error)
 
     def post(self, channel: str, thread_ts: str | None, fields: Json) -> Json:
+        """A reply to a message that has been deleted goes to the top of the channel, as it does in Slack."""
         find(self.channels, channel, "channel_not_found")
         message = {"type": "message", "channel": channel, "ts": self.now(), "team": TEAM, "text": "", **fields}
-        if thread_ts:
+        if thread_ts and (channel, thread_ts) not in self.deleted:
             parent = self.message(channel, thread_ts, "cannot_reply_to_message")
             root = self.message(channel, parent.get("thread_ts", thread_ts), "cannot_reply_to_message")
             message["thread_ts"] = root["ts"]
@@ -149,20 +153,15 @@ class Workspace:
         previous = dict(message)
         message |= fields
         self._emit_change("message_changed", previous, message=dict(message))
-        self._emit_mention(message)
+        if "edited" in fields:
+            self._emit_mention(message)
 
     def delete(self, message: Json) -> None:
-        channel = message["channel"]
-        ts = message["ts"]
-        del self.messages[channel][ts]
-        self.streams.pop((channel, ts), None)
-        root_ts = message.get("thread_ts") or ts
-        if root_ts != ts:
-            replies = self.replies[channel, root_ts]
-            replies.remove(message)
-            if root := self.messages[channel].get(root_ts):
-                root["reply_count"] = len(replies)
-        self._emit_change("message_deleted", message, deleted_ts=ts)
+        """A first message that has replies leaves a tombstone at their head, which Slack reports as a change."""
+        if self.replies[message["channel"], message["ts"]]:
+            self._leave_tombstone(message)
+        else:
+            self._remove(message)
 
     def react(self, user: str, channel: str, ts: str, name: str) -> None:
         message = self.message(channel, ts)
@@ -174,6 +173,26 @@ class Workspace:
         message["reactions"] = [{"name": name, "users": who, "count": len(who)} for name, who in reactions.items()]
         event = {"type": "reaction_added", "user": user, "reaction": name, "item_user": message.get("user")}
         self.emit_event(channel, event | {"item": {"type": "message", "channel": channel, "ts": ts}})
+
+    def _leave_tombstone(self, message: Json) -> None:
+        previous = dict(message)
+        message.clear()
+        message |= {key: previous[key] for key in _KEPT_IN_TOMBSTONE} | TOMBSTONE
+        self._emit_change("message_changed", previous, message=dict(message))
+
+    def _remove(self, message: Json) -> None:
+        channel = message["channel"]
+        ts = message["ts"]
+        del self.messages[channel][ts]
+        self.deleted.add((channel, ts))
+        self.streams.pop((channel, ts), None)
+        root_ts = message.get("thread_ts") or ts
+        if root_ts != ts:
+            replies = self.replies[channel, root_ts]
+            replies.remove(message)
+            if root := self.messages[channel].get(root_ts):
+                root["reply_count"] = len(replies)
+        self._emit_change("message_deleted", message, deleted_ts=ts)
 
     def _emit_message(self, channel: str, event: Json) -> None:
         kinds = {"is_im": "im", "is_mpim": "mpim", "is_private": "group"}

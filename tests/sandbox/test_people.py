@@ -2,7 +2,7 @@ import pytest
 from slack_bolt.response import BoltResponse
 from slack_sdk.errors import SlackApiError
 
-from bot.sandbox.workspace import ALICE, BOB, BOT, BOT_ID, OPS, Refusal
+from bot.sandbox.workspace import ALERT_BOT, ALICE, BOB, BOT, BOT_ID, OPS, Refusal
 from tests.support.app import listening
 from tests.support.screen import MENTION, Thread
 from tests.support.waiting import eventually
@@ -55,10 +55,58 @@ async def test_the_app_hears_nothing_from_a_channel_until_it_is_invited(slack, a
     assert [(event["type"], event["user"]) for event in app.heard] == [("member_joined_channel", BOT)]
 
 
-async def test_edits_reactions_and_stops_have_slacks_shapes(app, thread):
-    await thread.edit(thread.root, "hello again")
-    edit = await app.hears("message")
-    assert (edit["previous_message"]["text"], edit["message"]["text"]) == ("hello", "hello again")
+async def last_event(slack, app):
+    await slack.dispatcher.tried()
+    return await app.hears("message")
+
+
+async def test_an_edit_carries_both_versions_and_who_made_it(slack, app, thread):
+    slack.people.edit(ALICE, OPS, thread.ts, f"hello {MENTION}")
+    event = await last_event(slack, app)
+    assert event["subtype"] == "message_changed"
+    assert (event["previous_message"]["text"], event["message"]["text"]) == ("hello", f"hello {MENTION}")
+    assert event["message"]["edited"]["user"] == ALICE
+    assert (await app.hears("app_mention"))["edited"] == event["message"]["edited"]
+
+
+async def test_a_late_link_preview_is_neither_an_edit_nor_a_second_mention(slack, app, thread):
+    message = await thread.ask("see <https://example.com>")
+    app.heard.clear()
+    slack.people.update(OPS, message["ts"], attachments=[{"title": "Example"}])
+    event = await last_event(slack, app)
+    assert event["message"] == event["previous_message"] | {"attachments": [{"title": "Example"}]}
+    assert app.heard == [event]
+
+
+async def test_only_its_author_can_edit_or_delete_a_message(slack, thread):
+    with pytest.raises(Refusal, match="cant_update_message"):
+        slack.people.edit(BOB, OPS, thread.ts, "mine now")
+    with pytest.raises(Refusal, match="cant_delete_message"):
+        slack.people.delete(BOB, OPS, thread.ts)
+
+
+async def test_a_deleted_first_message_with_replies_leaves_a_tombstone(slack, client, app, thread):
+    slack.people.delete(ALICE, OPS, thread.ts)
+    event = await last_event(slack, app)
+    assert (event["subtype"], event["message"]["subtype"]) == ("message_changed", "tombstone")
+    assert event["previous_message"]["text"] == "hello"
+    first, reply = (await client.conversations_replies(channel=OPS, ts=thread.ts))["messages"]
+    assert (first["text"], first["user"], reply["text"]) == ("This message was deleted.", "USLACKBOT", "cards")
+
+
+async def test_a_reply_to_a_deleted_message_with_no_replies_goes_to_the_top_of_the_channel(slack, client, app):
+    ts = slack.people.alert(OPS, "Disk full")["ts"]
+    await slack.dispatcher.tried()
+    slack.people.delete(ALERT_BOT, OPS, ts)
+    event = await last_event(slack, app)
+    assert (event["subtype"], event["deleted_ts"]) == ("message_deleted", ts)
+    assert event["previous_message"]["text"] == "Disk full"
+    posted = await client.chat_postMessage(channel=OPS, thread_ts=ts, text="Looking.")
+    assert "thread_ts" not in posted["message"]
+    assert [each["text"] for each in (await client.conversations_history(channel=OPS))["messages"]] == ["Looking."]
+
+
+async def test_reactions_and_stops_have_slacks_shapes(app, thread):
     await thread.react("x", to=thread.posts[0])
     assert (await app.hears("reaction_added"))["item"] == {
         "type": "message",

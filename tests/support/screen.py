@@ -154,9 +154,7 @@ class Thread(Surface):
         return await self.say(f"{MENTION} {text}", user, **fields)
 
     async def edit(self, message, text):
-        workspace = self._slack.workspace
-        edited = {"user": message["user"], "ts": workspace.now()}
-        workspace.update(message, {"text": text, "blocks": mirrored(text), "edited": edited})
+        self._slack.people.edit(message["user"], self.channel, message["ts"], text, blocks=mirrored(text))
         await self._slack.dispatcher.tried()
 
     async def delete(self, message):
