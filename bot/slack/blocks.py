@@ -10,7 +10,7 @@ from bot.config.schema import EVERYONE, is_group
 from bot.slack.lengths import chunks, clip, units
 from bot.slack.markdown import defuse
 from bot.slack.splitting import split, weight
-from bot.slack.text import escape, visible
+from bot.slack.text import escape, readable, visible
 from pipelines.tools.base import Json
 
 FIELD = 2_900  # of a text object, which holds 3,000
@@ -55,12 +55,16 @@ def when(seconds: float) -> str:
 
 def literal(text: str, limit: int = 80) -> str:
     """Someone else's words inside our mrkdwn, as code, so that they can neither format nor link."""
-    return f"`{escape(clip(visible(text), limit)).replace('`', 'ˋ')}`"
+    return _code(readable(text), limit)
 
 
 def brief_call(name: str, arguments: Json) -> str:
     shown = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
-    return literal(f"{name}({shown})", 160)
+    return _code(visible(f"{name}({shown})"), 160)
+
+
+def _code(text: str, limit: int) -> str:
+    return f"`{escape(clip(text, limit)).replace('`', 'ˋ')}`"
 
 
 def mrkdwn(text: str) -> Json:

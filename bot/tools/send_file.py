@@ -5,9 +5,12 @@ from typing import Annotated
 
 from pydantic import Field
 
+from bot.slack.text import without_hidden
 from pipelines import File, Output, tool
 
 MAX_FILE = 5_000_000  # characters
+_RESERVED = re.compile(r'[/\\:*?"<>|]')  # Some file system refuses each of these in a name.
+_DOTS_OF_PATH = re.compile(r"\A\.+(?=[/\\])")
 
 
 @tool(effect="read")  # delivery uploads it, once, so calling this again does no harm
@@ -20,5 +23,6 @@ async def send_file(
         filename: Its name, with an extension.
         content: The whole text of the file, never a path.
     """
-    name = re.sub(r"[^\w .()+,-]", "_", filename).strip(" .") or "file.txt"
+    name = _RESERVED.sub("_", without_hidden(_DOTS_OF_PATH.sub("", filename)))
+    name = name.lstrip().rstrip(" .") or "file.txt"
     return Output(f"{name} is shared in the thread.", [File(name=name, content=content.encode())])

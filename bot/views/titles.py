@@ -5,7 +5,7 @@ from typing import NamedTuple
 from bot.config.titles import Placeholder, parse_title, placeholders
 from bot.slack import blocks as b
 from bot.slack.lengths import clip
-from bot.slack.text import escape, visible
+from bot.slack.text import escape, readable, visible
 from bot.thread.amounts import as_number, show_amount
 from bot.views.values import as_text, span
 from pipelines.tools.base import Json
@@ -48,9 +48,9 @@ class Title:
             return _Part("(not given)", is_value=False)
         value = self._arguments[part.argument]
         number = as_number(value) if part.as_cents else None
-        text = visible(_in_a_sentence(value)) if number is None else show_amount(number, as_cents=True)
-        shown = clip(text, self._room)
-        if shown == text:
+        text = _in_a_sentence(value) if number is None else show_amount(number, as_cents=True)
+        shown = clip(readable(text), self._room)
+        if shown == visible(text):
             self.shown_in_full.add(part.argument)
         return _Part(shown, is_value=True)
 
