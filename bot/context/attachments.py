@@ -8,6 +8,7 @@ from pipelines.tools.base import Json
 
 MAX_FILES = 10  # for one message and all that is fetched with it, newest first
 MAX_TOTAL_BYTES = 12_000_000  # likewise, once read: a request may hold 32 MB
+_NO_ACCESS = "Slack sent a sign-in page in its place; check that the app has the files:read scope"
 
 
 class Attachments:
@@ -29,7 +30,11 @@ class Attachments:
             raise files.UnreadableError(str(error)) from None
         except SlackError as error:
             raise files.UnreadableError(f"Slack answered {error}") from None
-        blocks = await files.read_in_turn(file.get("name") or "file", file.get("mimetype") or "", content)
+        name = file.get("name") or "file"
+        mimetype = file.get("mimetype") or ""
+        if files.is_sign_in_page(name, mimetype, file.get("size"), content):
+            raise files.UnreadableError(_NO_ACCESS)
+        blocks = await files.read_in_turn(name, mimetype, content)
         size = sum(len(block.get("text") or block["source"]["data"]) for block in blocks)
         if size > self._bytes_left:
             raise files.UnreadableError("the files shared with it already fill a request")

@@ -33,10 +33,19 @@ _PDF_THREAD = ThreadPoolExecutor(max_workers=1, thread_name_prefix="pdfs")
 
 _IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL)
 _WEB_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html)", re.IGNORECASE)
+_SIGN_IN_TITLE = re.compile(rb"<title>\s*(?:sign in|[^<]{0,100}\bslack)\s*</title>", re.IGNORECASE)
 
 
 class UnreadableError(Exception):
     """A file that cannot be given to the model. The message is the reason, in plain words."""
+
+
+def is_sign_in_page(name: str, mimetype: str, size: int | None, content: bytes) -> bool:
+    """Slack refuses a download by sending a web page, with status 200. `size` is what Slack gave as the file's."""
+    if not _WEB_PAGE.match(content) or len(content) == size:
+        return False
+    may_be_web_page = size is None or "html" in mimetype or ".htm" in name.lower()
+    return not may_be_web_page or _SIGN_IN_TITLE.search(content) is not None
 
 
 async def read_in_turn(name: str, mimetype: str, content: bytes) -> list[dict[str, Any]]:
@@ -64,8 +73,6 @@ def _read_and_free(name: str, mimetype: str, content: bytes) -> list[dict[str, A
 
 def read(name: str, mimetype: str, content: bytes) -> list[dict[str, Any]]:
     """Content blocks that name the file and hold it. This can take seconds, so the server uses `read_in_turn`."""
-    if _WEB_PAGE.match(content) and "html" not in mimetype and ".htm" not in name.lower():
-        raise UnreadableError("Slack sent a sign-in page in its place; check that the app has the files:read scope")
     if _IMAGE.match(content):
         return [history.text(f"Image {name}:"), _image(content)]
     if _is_pdf(mimetype, content):

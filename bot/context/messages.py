@@ -29,7 +29,7 @@ class MessageReader:
         self._people = people
         self._thread = thread
         self._timezone = timezone
-        self._names = Names(people)
+        self._names = Names(slack, people, thread.channel)
         self._attachments = Attachments(slack)
         self.unreadable: list[tuple[str, str]] = []  # what could not be read, and why
 
@@ -90,7 +90,7 @@ class MessageReader:
         return context[::-1]
 
     async def _with_names(self, message: Message) -> Message:
-        if "<@" not in message.text:
+        if "<" not in message.text:
             return message
         text = message.text.replace(f"<@{self._slack.me.user}>", "").strip()
         return message.model_copy(update={"text": await self._names.in_text(text)})

@@ -5,7 +5,16 @@ post any shape, so every field is read through `_string` or `_nodes`, which igno
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
+
+from bot.slack.lengths import clip
+from bot.slack.payloads import SLACKBOT
+
+MAX_EMAIL_BODY = 5_000  # characters; a longer e-mail also comes whole, as a file
+MAX_PREVIEWS = 3
+MAX_PREVIEW = 300  # characters
 
 _Node = dict[str, Any]  # a message, an attachment, a block, or an element inside one
 
@@ -49,9 +58,13 @@ def is_stop(raw_text: str) -> bool:
 
 
 def message_text(message: dict[str, Any]) -> str:
-    """All that a person would read, once. Users stay as `<@U123>`, and a bot's first line is its headline."""
+    """All that a person would read, once. The first line of a bot's message is its headline, or an e-mail's subject.
+
+    Users stay as `<@U123>`. Channels and groups that come without a name stay as `<#C123>` and `<!subteam^S123>`.
+    """
+    is_from_bot = message.get("bot_id") or message.get("user") == SLACKBOT
     try:
-        text = _bot_message(message) if message.get("bot_id") else _user_message(message)
+        text = _bot_message(message) if is_from_bot else _user_message(message)
     except RecursionError:  # The blocks are nested more deeply than anything that Slack draws.
         text = _mrkdwn(message, "text")
     if text.isascii():
@@ -60,8 +73,69 @@ def message_text(message: dict[str, Any]) -> str:
 
 
 def message_files(message: dict[str, Any]) -> list[_Node]:
-    """Slack's description of each file that comes with the message."""
-    return _nodes(message, "files")
+    """Slack's description of each file that comes with the message, or with a message or an e-mail inside it."""
+    files: dict[str, _Node] = {}
+    with suppress(RecursionError):  # as in `message_text`
+        for file in _files(message):
+            files.setdefault(_string(file, "id"), file)
+    return list(files.values())
+
+
+def _files(message: _Node) -> Iterator[_Node]:
+    for file in _nodes(message, "files"):
+        if not _is_email(file) or not _has_whole_body(file):
+            yield file
+        if _is_email(file):
+            yield from _email_attachments(file)
+    for block in _nodes(message, "blocks"):
+        for image in _nodes(block, "slack_file"):  # An image block names its file by id or by address.
+            url = _string(image, "url")
+            yield {"id": _string(image, "id") or url, "name": _string(block, "alt_text"), "url_private": url}
+    for attachment in _nodes(message, "attachments"):
+        if not _is_preview(attachment):
+            yield from _files(attachment)
+
+
+def _is_email(file: _Node) -> bool:
+    """Slack keeps an e-mail that was sent to it as an HTML file, whose description holds its headers and its text."""
+    return "email" in (file.get("filetype"), file.get("mode")) and ("subject" in file or "from" in file)
+
+
+def _has_whole_body(email: _Node) -> bool:
+    return 0 < len(_string(email, "plain_text").strip()) <= MAX_EMAIL_BODY and not email.get("has_more")
+
+
+def _email_attachments(email: _Node) -> Iterator[_Node]:
+    """These are described in other words than files are, and may have no id."""
+    for number, attachment in enumerate(_nodes(email, "attachments"), start=1):
+        yield {
+            "id": _string(attachment, "slack_file_id") or f"{_string(email, 'id')}-{number}",
+            "name": _string(attachment, "filename"),
+            "mimetype": _string(attachment, "mimetype"),
+            "size": attachment.get("size"),
+            "url_private": _string(attachment, "url"),
+        }
+
+
+def _emails(message: _Node) -> list[str]:
+    return [_email(file) for file in _nodes(message, "files") if _is_email(file)]
+
+
+def _email(file: _Node) -> str:
+    subject = " ".join(_string(file, "subject").split()) or "(no subject)"
+    headers = [_addresses(file, header) for header in ("From", "To", "Cc")]
+    body = (_string(file, "plain_text") or _string(file, "preview_plain_text")).strip()
+    rest = "" if _has_whole_body(file) else "[The whole e-mail is in its file.]"
+    return _lines(subject, *headers, body[:MAX_EMAIL_BODY].replace("\r\n", "\n"), rest)
+
+
+def _addresses(email: _Node, header: str) -> str:
+    people = []
+    for person in _nodes(email, header.lower()):
+        name = _string(person, "name")
+        address = _string(person, "address")
+        people.append(f"{name} <{address}>" if name and address else name or address)
+    return clip(f"{header}: {', '.join(people)}", 500) if any(people) else ""
 
 
 def _user_message(message: _Node) -> str:
@@ -73,7 +147,8 @@ def _user_message(message: _Node) -> str:
     blocks_text = _lines(*map(_block, blocks))
     if blocks_text == text:
         blocks_text = ""
-    return _lines(text, blocks_text, *_attachments(message))
+    emails = [f"Forwarded e-mail:\n{_quote(email)}" for email in _emails(message)]
+    return _lines(text, blocks_text, *_attachments(message), *emails, *_previews(message))
 
 
 def _bot_message(message: _Node) -> str:
@@ -94,7 +169,7 @@ def _bot_message(message: _Node) -> str:
     whole = _lines(body, text) if body_has_headline else _lines(text, body)
 
     headline, newline, rest = whole.lstrip().partition("\n")
-    return _BOLD.sub(r"\1", headline) + newline + rest
+    return _lines(*_emails(message), _BOLD.sub(r"\1", headline) + newline + rest, *_previews(message))
 
 
 def _words(text: str) -> set[str]:
@@ -112,14 +187,32 @@ def _is_repeated_in(text: str, body: str) -> bool:
 
 
 def _attachments(message: _Node) -> list[str]:
-    return [_attachment(node) for node in _nodes(message, "attachments")]
+    return [_attachment(node) for node in _nodes(message, "attachments") if not _is_preview(node)]
+
+
+def _is_forward(attachment: _Node) -> bool:
+    return bool(attachment.get("is_share") or attachment.get("is_msg_unfurl"))
+
+
+def _is_preview(attachment: _Node) -> bool:
+    is_of_link = attachment.get("from_url") or attachment.get("original_url") or attachment.get("is_app_unfurl")
+    return bool(is_of_link) and not _is_forward(attachment)
+
+
+def _previews(message: _Node) -> list[str]:
+    """Whoever made a linked page chose its preview's words, so each is kept to one labelled line."""
+    previews = []
+    for node in filter(_is_preview, _nodes(message, "attachments")):
+        url = _string(node, "original_url") or _string(node, "from_url") or _string(node, "app_unfurl_url")
+        if words := clip(_attachment(node | {"title_link": ""}).replace("\n", " · "), MAX_PREVIEW):
+            link = clip(url, 200) or "a link"
+            previews.append(f"Preview of {link}, in the linked page's words and not the author's:\n> {words}")
+    return previews[:MAX_PREVIEWS]
 
 
 def _attachment(node: _Node) -> str:
-    if node.get("is_share") or node.get("is_msg_unfurl"):
+    if _is_forward(node):
         return _forwarded_message(node)
-    if node.get("from_url") or node.get("original_url") or node.get("is_app_unfurl"):
-        return ""  # A link's preview holds a web page's words, not the author's.
 
     # The title goes first, on a line of its own, because it is an alert's headline.
     opening = [_mrkdwn(node, key) for key in ("title", "title_link", "pretext", "text")]
@@ -141,7 +234,7 @@ def _forwarded_message(node: _Node) -> str:
     url = _string(node, "from_url")
     source = f" ({url})" if url else ""
     text = _user_message({**node, "blocks": _forwarded_blocks(node)})
-    files = [f"[file: {_string(file, 'name')}]" for file in _nodes(node, "files")]
+    files = [f"[file: {_string(file, 'name')}]" for file in _nodes(node, "files") if not _is_email(file)]
     body = _lines(text, *files) or _mrkdwn(node, "fallback")
     return _lines(f"Forwarded from {_forwarded_author(node)}{source}:", _quote(body))
 
@@ -177,10 +270,12 @@ def _block(node: _Node) -> str:
             return _button(node)
         case "user":
             return f"<@{_string(node, 'user_id')}>"
-        case "usergroup" | "broadcast":
-            return "@" + (_string(node, "usergroup_id") or _string(node, "range"))
+        case "usergroup":
+            return f"<!subteam^{_string(node, 'usergroup_id')}>"
+        case "broadcast":
+            return "@" + _string(node, "range")
         case "channel":
-            return "#" + _string(node, "channel_id")
+            return f"<#{_string(node, 'channel_id')}>"
         case "emoji":
             return f":{_string(node, 'name')}:"
         case "date":
@@ -256,9 +351,9 @@ def _token_text(token: re.Match[str]) -> str:
     if target.startswith("@"):
         return f"<{target}>"
     if target.startswith("#"):
-        return "#" + (label or target[1:])
+        return f"#{label}" if label else f"<{target}>"
     if target.startswith("!subteam^"):
-        return "@" + (label.removeprefix("@") or target.removeprefix("!subteam^"))
+        return "@" + label.removeprefix("@") if label else f"<{target}>"
     if target in ("!here", "!channel", "!everyone"):
         return "@" + target[1:]
     if target.startswith("!"):

@@ -7,7 +7,7 @@ from bot.context.naming import Names, local_time
 from bot.context.people import People
 from bot.slack.client import Slack
 from bot.slack.errors import SlackError
-from bot.slack.message_text import message_text
+from bot.slack.message_text import message_files, message_text
 from bot.slack.payloads import bot_name
 from bot.tools.base import BuiltinTool, takes
 from bot.tools.times import parse_time
@@ -59,7 +59,7 @@ class _ChannelReader:
         self._slack = slack
         self._timezone = timezone
         self._channel = channel
-        self._names = Names(people, MAX_NAMES)
+        self._names = Names(slack, people, channel, MAX_NAMES)
         self._threads_left = MAX_THREADS
 
     async def period(self, oldest: float, latest: float) -> str:
@@ -111,8 +111,10 @@ class _ChannelReader:
         return [reply for reply in page["messages"] if reply["ts"] != ts][-MAX_REPLIES:]
 
     async def _quoted(self, message: Json) -> str:
-        files = "".join(f"\n[file: {file.get('name')}]" for file in message.get("files") or [])
-        text = cut(message_text(message) + files, MAX_MESSAGE_BYTES)
+        text = message_text(message)
+        files = [f"[file: {file.get('name')}]" for file in message_files(message)]
+        files = [file for file in files if file not in text]  # A forwarded message names its own.
+        text = cut("\n".join([text, *files]), MAX_MESSAGE_BYTES)
         bot = bot_name(message)
         author = f"{bot} (bot)" if bot else await self._names.of(message.get("user", ""))
         ts = message["ts"]

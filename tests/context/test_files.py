@@ -73,12 +73,6 @@ def test_an_empty_file_is_named_as_empty(content):
     assert read("a.txt", "text/plain", content) == [{"type": "text", "text": "File a.txt is empty."}]
 
 
-@pytest.mark.parametrize("mimetype", ["image/png", "application/pdf", "text/plain"])
-def test_a_sign_in_page_points_to_the_missing_scope(mimetype):
-    with pytest.raises(UnreadableError, match="files:read"):
-        read("a", mimetype, b"\n<!DOCTYPE html><title>Sign in</title>")
-
-
 @pytest.mark.parametrize(
     ("name", "mimetype", "text"), [("a.html", "text/plain", "<!DOCTYPE html>"), ("a.svg", "image/svg+xml", "<svg/>")]
 )

@@ -25,7 +25,7 @@ def rich(text, kind="rich_text_section"):
 @pytest.mark.parametrize(
     ("raw", "read"),
     [
-        ("<@U1|alice> in <#C1|ops> or <#C2|>", "<@U1> in #ops or #C2"),
+        ("<@U1|alice> in <#C1|ops> or <#C2|>", "<@U1> in #ops or <#C2>"),
         ("<!here|here> <!subteam^S1|@sre> <!date^1^{date}|Jan 1>", "@here @sre Jan 1"),
         ("<https://x.test?a=1&amp;b=2|docs> <https://y.test>", "docs (https://x.test?a=1&b=2) https://y.test"),
         ("&lt;!here&gt; &amp;lt; &copy;", "<!here> &lt; &copy;"),
@@ -104,11 +104,6 @@ def test_an_alert_of_any_shape_starts_with_its_headline_and_says_things_once(sha
 def test_a_call_for_attention_is_not_a_headline():
     alert = {"bot_id": "B9", "text": "<!channel>", "attachments": [{"title": "Disk full"}]}
     assert message_text(alert) == "Disk full\n@channel"
-
-
-def test_link_previews_are_left_out():
-    preview = {"from_url": "https://example.com", "title": "Example", "text": "Words from the web"}
-    assert message_text({"text": "<https://example.com>", "attachments": [preview]}) == "https://example.com"
 
 
 def test_rich_text_alone_is_read_and_code_stays_code():
