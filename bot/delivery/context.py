@@ -1,8 +1,11 @@
 """What the delivery jobs of one thread share."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from bot.context.people import People
 from bot.slack.blocks import Piece
 from bot.slack.client import Slack
 from bot.storage.journal import Journal
@@ -16,6 +19,7 @@ from pipelines.engine.driver import Driver
 from pipelines.events import Event
 
 PROGRESS_TIMEOUT = 2  # seconds; nothing that matters waits longer than this for a call that only shows progress
+MAX_NAME_LOOKUPS = 50  # for one post; rights are checked with the same method, which allows a hundred a minute
 
 
 @dataclass
@@ -28,9 +32,10 @@ class DeliveryContext:
     journal: Journal
     slack: Slack
     quota: Quota
-    groups: Mapping[str, frozenset[str]]
+    people: People
     report_stray: Callable[[StrayPost], None]  # to whichever worker has the thread by then
-    _last_drawn: tuple[Entry, str] | None = None  # the entry and its look
+    names: dict[str, str] = field(default_factory=dict)  # by id; none changes, since a stream cannot take one back
+    _last_drawn: tuple[Entry, str, int] | None = None  # the entry, its look, and how many names were known
     _last_pieces: list[Piece] = field(default_factory=list)
 
     def log(self, event: Event) -> None:
@@ -41,18 +46,39 @@ class DeliveryContext:
         self.log(event)
         await self.journal.flush()
 
+    async def look_up_names_in(self, entries: Iterable[Entry]) -> None:
+        """Call this before drawing them."""
+        await self.look_up_names(
+            user for entry in entries if not self._is_drawn(entry) for user in posts.people_named(entry)
+        )
+
+    async def look_up_names(self, users: Iterable[str]) -> None:
+        """Add these people to `names`. An id stands for a name that Slack does not give at once."""
+        wanted = [user for user in dict.fromkeys(users) if user not in self.names]
+        unknown = [user for user in wanted if not self.people.known(user)][:MAX_NAME_LOOKUPS]
+        if unknown:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PROGRESS_TIMEOUT):
+                    await asyncio.gather(*map(self.people.name, unknown))
+        for user in wanted:
+            person = self.people.known(user)
+            self.names.setdefault(user, person.name if person else user)
+
     def pieces(self, entry: Entry) -> list[Piece]:
         """Draw an entry. The last one is remembered, or a long answer would be split again for each of its posts."""
-        if self._last_drawn != (entry, entry.look):
-            self._last_pieces = posts.pieces(entry, self.thread, self._permalink)
-            self._last_drawn = entry, entry.look
+        if not self._is_drawn(entry):
+            self._last_pieces = posts.pieces(entry, self.thread, self._permalink, self.names)
+            self._last_drawn = entry, entry.look, len(self.names)
         return self._last_pieces
 
     def requesters(self) -> list[str]:
         """Who asked for the latest run: one person, or the members of the group that owns its alert."""
         assert self.state.run
         name = requester(self.state.run)
-        return sorted(self.groups.get(name, [name]))
+        return sorted(self.people.groups.get(name, [name]))
+
+    def _is_drawn(self, entry: Entry) -> bool:
+        return self._last_drawn == (entry, entry.look, len(self.names))
 
     def _permalink(self, ts: str) -> str:
         return self.slack.permalink(self.thread.channel, ts, self.thread.ts)

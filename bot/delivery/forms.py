@@ -4,9 +4,7 @@ from enum import Enum, auto
 
 from bot.slack import blocks
 from bot.slack.blocks import Piece
-from bot.slack.lengths import clip
-from bot.slack.markdown import defuse
-from bot.slack.text import escape
+from bot.slack.notifications import notification
 from pipelines.tools.base import Json
 
 
@@ -24,5 +22,5 @@ def message_arguments(pieces: list[Piece], form: Form) -> Json:
         return {"text": blocks.bare(drawn), "blocks": [], "mrkdwn": False, "parse": "none"}
     if form is Form.PLAIN:
         drawn = blocks.simplified(drawn)
-    notification = escape(defuse(clip(pieces[-1].preview[:600], 150)))
-    return {"text": notification, "blocks": drawn, "parse": "none"}
+    main = max(reversed(pieces), key=lambda piece: piece.importance)  # the last among equals
+    return {"text": notification(main.preview), "blocks": drawn, "parse": "none"}

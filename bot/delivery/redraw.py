@@ -55,6 +55,7 @@ class Redrawer(RetryingJob):
         elif wait := await context.quota.take_spare(rates.UPDATES):
             self._spare_quota_at = time.time() + wait
             return
+        await context.look_up_names_in(piece.entry for piece in sent.pieces)
         looks = sent.current_looks
         pieces = self._draw(sent)
         await context.journal.flush()  # Slack must not show a decision that the log could still lose

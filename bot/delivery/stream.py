@@ -8,7 +8,8 @@ from bot.delivery.context import PROGRESS_TIMEOUT, DeliveryContext
 from bot.delivery.retrying import RetryingJob
 from bot.slack import rates
 from bot.slack.errors import RefusedError, SlackError, ThrottledError, UnclearError
-from bot.slack.markdown import defuse, settled_prefix
+from bot.slack.markdown import people_in
+from bot.slack.model_text import streamed
 from bot.thread import events as t
 from bot.thread.entries import Answer, Entry
 from bot.thread.labels import Label, metadata
@@ -107,8 +108,10 @@ class Stream:
         if not writing:
             return
         part_count = len(writing.parts)
-        text = defuse(settled_prefix("".join(writing.parts)))
-        if len(text.encode()) > MAX_BYTES:
+        markdown = "".join(writing.parts)
+        await self._context.look_up_names(people_in(markdown))
+        text = self._to_show(writing, markdown, is_whole=False)
+        if text is None:
             writing.next_push_at = None
             return
         new_text = text[len(writing.shown) :]
@@ -131,12 +134,13 @@ class Stream:
     async def finish(self, waiting: list[Entry]) -> bool:
         """If the stream shows one of these answers, end it as that answer. Returns whether that was tried."""
         context = self._context
+        await context.look_up_names_in(filter(self.shows, waiting))
         answer = next((entry for entry in waiting if self.shows(entry)), None)
         writing = self._text.current
         if not isinstance(answer, Answer) or not writing:
             return False
-        text = defuse(answer.reply.text)
-        if len(text.encode()) > MAX_BYTES or not text.startswith(writing.shown) or len(context.pieces(answer)) > 1:
+        text = self._to_show(writing, answer.reply.text, is_whole=True)
+        if text is None or len(context.pieces(answer)) > 1:
             self._text.discard(writing.reply.id)
             return False
 
@@ -168,6 +172,17 @@ class Stream:
                 with suppress(RefusedError):
                     await self._slack.call(method, **place)
         self._context.log(t.StreamChanged())
+
+    def _to_show(self, writing: _Writing, markdown: str, *, is_whole: bool) -> str | None:
+        """All that the stream should show by now. None if it cannot, so that a post has to replace it."""
+        if len(markdown) > MAX_BYTES:
+            return None
+        text = streamed(markdown, self._context.names, is_whole=is_whole)
+        if text is None or len(text.encode()) > MAX_BYTES:
+            return None
+        if not is_whole and writing.shown.startswith(text):  # More is held back now than was before.
+            return writing.shown
+        return text if text.startswith(writing.shown) else None
 
     async def _start(self, writing: _Writing, text: str) -> None:
         context = self._context

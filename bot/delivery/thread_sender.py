@@ -71,7 +71,7 @@ class ThreadSender(Sender):
         context = self._context
         for entry in entries:
             if destination(context.state, entry) == "direct":
-                users = recipients(context.state, entry, context.groups)[:MAX_TOLD]
+                users = recipients(context.state, entry, context.people.groups)[:MAX_TOLD]
                 because: t.RedirectReason = "gone" if self._outbox.is_thread_gone else "shared"
                 context.log(t.Redirected(keys=[entry.key], users=users, because=because))
         context.log(t.Dropped(keys=[entry.key for entry in entries]))

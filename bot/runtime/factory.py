@@ -157,7 +157,7 @@ class WorkerFactory:
             journal=lease.journal,
             slack=self.slack,
             quota=self.quota,
-            groups=self.people.groups,
+            people=self.people,
             report_stray=partial(sink.forward, lease.thread),
         )
         stream = Stream(context, live_text)

@@ -2,20 +2,22 @@
 
 import html
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from bot.config.schema import EVERYONE, is_group
 from bot.slack.lengths import chunks, clip, units
-from bot.slack.markdown import defuse
-from bot.slack.splitting import split, weight
+from bot.slack.model_text import ModelText, room_for_names
+from bot.slack.splitting import MAX_BLOCKS, split, weight
 from bot.slack.text import escape, readable, visible
 from pipelines.tools.base import Json
 
 FIELD = 2_900  # of a text object, which holds 3,000
 MESSAGE_SIZE = 11_800  # Slack takes 12,000 characters of Markdown, and about 13,000 in all
 MESSAGE_BLOCKS = 44
+_BODY_SIZE = 11_300  # a little more than `split` gives, so that a few names do not split a part again
+_SMALLEST_PART = 200  # characters, which fit a message however they are drawn
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Piece:
     """Blocks that fit one message, perhaps beside others."""
 
     blocks: list[Json]
-    preview: str  # for the notification; not yet escaped
+    preview: str  # for the notification; not yet escaped, unless it is `Mrkdwn`
+    importance: int = 0  # Of the pieces in a message, the most important gives the notification.
 
     @property
     def size(self) -> int:
@@ -87,10 +90,6 @@ def context(*elements: str | Json) -> Json:
     return {"type": "context", "elements": [mrkdwn(item) if isinstance(item, str) else item for item in elements]}
 
 
-def markdown(text: str) -> Json:
-    return {"type": "markdown", "text": text}
-
-
 def button(label: str, action_id: str, value: str, style: str = "") -> Json:
     element = {"type": "button", "text": plain(label), "action_id": action_id, "value": value}
     return element | {"style": style} if style else element
@@ -104,9 +103,25 @@ def framed(head: Sequence[Json], bodies: Sequence[list[Json]], foot: Sequence[Js
     return [Piece(piece, preview) for piece in blocks]
 
 
-def prose_bodies(text: str) -> list[list[Json]]:
-    """A model's Markdown, leaving room in each message for a head and a foot."""
-    return [[markdown(part)] for part in split(defuse(text))]
+def prose_bodies(text: str, names: Mapping[str, str] = {}) -> list[list[Json]]:
+    """A model's Markdown, leaving room in each message for a head and a foot.
+
+    Where it is cut does not depend on `names`, which may differ from one replica or one redraw to the next.
+    """
+    return [body for part in split(text) for body in _bodies(part, names)]
+
+
+def _bodies(part: str, names: Mapping[str, str]) -> Iterator[list[Json]]:
+    """A part is split again if drawing it makes it too large."""
+    text = ModelText(part)
+    unnamed = Piece(text.blocks({}), "")
+    room = room_for_names(part)
+    fits = unnamed.size + room <= _BODY_SIZE and (not text.needs_rich_text or unnamed.weight <= MAX_BLOCKS)
+    if not fits and len(part) > _SMALLEST_PART:
+        for smaller in split(part, units(part) * 2 // 3):
+            yield from _bodies(smaller, names)
+    elif unnamed.blocks:
+        yield text.blocks(names) if room else unnamed.blocks
 
 
 def texts(value: object) -> Iterable[str]:
@@ -126,7 +141,7 @@ def simplified(blocks: Sequence[Json]) -> list[Json]:
     kept: list[Json] = []
     for block in blocks:
         if block["type"] in ("markdown", "rich_text"):
-            parts = chunks("\n".join(texts(block)), FIELD)
+            parts = chunks("\n".join(_lines(block)), FIELD)
             kept += [{"type": "section", "text": plain(part)} for part in parts if part.strip()]
         else:
             kept.append(block)
@@ -135,4 +150,17 @@ def simplified(blocks: Sequence[Json]) -> list[Json]:
 
 def bare(blocks: Sequence[Json]) -> str:
     """The words alone, for when Slack refuses any blocks."""
-    return escape("\n".join(texts([block for block in blocks if block["type"] != "actions"])))
+    return escape("\n".join(line for block in blocks if block["type"] != "actions" for line in _lines(block)))
+
+
+def _lines(block: Json) -> Iterable[str]:
+    if block["type"] != "rich_text":
+        return texts(block)
+    return ("".join(map(_span_text, element["elements"])) for element in block["elements"])
+
+
+def _span_text(span: Json) -> str:
+    if span["type"] == "channel":
+        return f"#{span['channel_id']}"
+    text: str = span.get("text", "")
+    return text if span.get("url", text) == text else f"{text} ({span['url']})"

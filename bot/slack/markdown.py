@@ -2,11 +2,20 @@
 
 Slack fetches an embedded image by itself, so an image's address could carry data out of the thread. A zero-width space
 after the first character of a mention or an image takes its meaning away, and the reader sees no difference. Text that
-only resembles one, such as `vec![1]` or `user@here.com`, is left alone so that code can still be copied.
+only resembles one, such as `vec![1]` or `user@here.com`, is left alone. `model_text.py` keeps other code away
+from here, so that it can still be copied.
 """
 
 import re
+from collections.abc import Mapping
 
+from bot.slack.lengths import clip, units
+
+MAX_NAME = 50  # UTF-16 units that a person's name may take in place of their id
+PERSON = re.compile(r"<@(?P<user>[UW][A-Z0-9]{1,30})(?:\|[^<>`\n]{0,100})?>")
+CHANNEL = re.compile(r"<#(?P<channel>[CDG][A-Z0-9]{1,30})(?:\|[^<>`\n]{0,100})?>")
+
+_PUNCTUATION = re.compile(r"[\\`*\[\]<>|~&#]|(?<![^\W_])_|_(?![^\W_])")  # Inside a word, "_" is no markup.
 _ZERO_WIDTH_SPACE = "\u200b"
 
 # One character of a link's label, or a backslash and the character that it escapes. Backticks and "<" are left out,
@@ -36,8 +45,8 @@ _UNFINISHED_LABEL = _unfinished_label_pattern(depth=2)
 # Each branch consumes only the character that gets the zero-width space, and looks ahead at the rest.
 _DANGEROUS = re.compile(
     rf"""
-    # A mention in Slack's own syntax: <!here>, <!subteam^S1>, <@U1> or <#C1>.
-      < (?= !(?i:here|channel|everyone|group|subteam) | @\w | \#[A-Z] )
+    # A mention in Slack's own syntax: <!here>, <!subteam^S1> or <@U1>. A channel's link notifies nobody.
+      < (?= !(?i:here|channel|everyone|group|subteam) | @\w )
 
     # A typed @here, unless it is part of an address (me@here.com) or of a longer name (@channel_id).
     | @ (?<![A-Za-z0-9]@) (?= (?i:here|channel|everyone) (?!_?[A-Za-z0-9]) )
@@ -51,12 +60,14 @@ _DANGEROUS = re.compile(
     """,
     re.VERBOSE,
 )
+# All that would not arrive as it was written, if it were sent as Markdown.
+RISKY = re.compile(rf"{_DANGEROUS.pattern} | < (?= \#[A-Z] | !date\^ )", re.VERBOSE)
 
-# The same four branches, where the text ends too early to tell whether they will match.
+# The four branches of `_DANGEROUS`, where the text ends too early to tell whether they will match.
 _UNDECIDED_ENDING = re.compile(
     rf"""
     (?:
-        < [!@\#] [a-z_]{{0,9}}
+        < [!@] [a-z_]{{0,9}}
       | @ [a-z_]{{1,9}}
       | !\[ (?: {_LABEL}\] | {_UNFINISHED_LABEL} )
       | \]: [\s>]* <? [a-z\\]*
@@ -67,8 +78,35 @@ _UNDECIDED_ENDING = re.compile(
 
 
 def defuse(markdown: str) -> str:
-    """Break every mention and image. This makes the text longer, so call it before `split`."""
+    """Break every mention and image. This makes the text longer."""
     return _DANGEROUS.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", markdown)
+
+
+def people_in(markdown: str) -> list[str]:
+    """The ids of the people whom the text mentions."""
+    return list(dict.fromkeys(PERSON.findall(markdown)))
+
+
+def with_names(markdown: str, names: Mapping[str, str]) -> str:
+    """Markdown with a name, or else the bare id, for each mention of a person. It has yet to be defused."""
+    return PERSON.sub(lambda mention: _escaped(_name(mention["user"], names)), markdown)
+
+
+def with_plain_names(text: str, names: Mapping[str, str]) -> str:
+    """Likewise for literal text."""
+    return PERSON.sub(lambda mention: _name(mention["user"], names), text)
+
+
+def _name(user: str, names: Mapping[str, str]) -> str:
+    """People choose their own names. Each is cut so that it fits `MAX_NAME` even when it is escaped and defused."""
+    name = clip(names.get(user, ""), MAX_NAME) or user
+    while units(defuse(_escaped(name))) > MAX_NAME:
+        name = clip(name, len(name) - 1)
+    return name
+
+
+def _escaped(name: str) -> str:
+    return _PUNCTUATION.sub(r"\\\g<0>", name)
 
 
 def settled_prefix(markdown: str) -> str:

@@ -1,8 +1,12 @@
 """Turning short, simple Markdown into literal text, for places where Slack draws no Markdown."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING
+
+from bot.slack.markdown import CHANNEL, with_plain_names
+from bot.slack.model_text import room_for_names
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -21,30 +25,34 @@ _FALSE_EMPHASIS = re.compile(r"[A-Za-z0-9]\*+[A-Za-z0-9]|__\w")
 _LEFTOVER_BOLD = re.compile(r"\*\*(?=[^\0-\x7f])|(?<=[^\0-\x7f])\*\*")
 
 
-def prose(markdown: str, limit: int = 700) -> str | None:
-    """A few short paragraphs or bullets as literal text, not yet escaped. None for whatever needs real Markdown."""
-    if len(markdown) > limit:
+def prose(markdown: str, names: Mapping[str, str] = {}, limit: int = 700) -> str | None:
+    """A few short paragraphs or bullets as literal text, not yet escaped. None for whatever needs real Markdown.
+
+    Which of the two it gives does not depend on `names`.
+    """
+    if len(markdown) > limit or room_for_names(markdown) > limit or CHANNEL.search(markdown):
         return None
     if not _POSSIBLE_MARKUP.search(markdown):
         return markdown.strip() or None
     outside_code_spans = "".join(markdown.split("`")[::2])
     if _FALSE_EMPHASIS.search(outside_code_spans):
         return None
-    text = _blocks_as_text(_parser().parse(markdown))
+    tokens = _parser().parse(markdown)
+    text = _blocks_as_text(tokens, names={})
     # The text can outgrow the Markdown, because the parser percent-encodes the addresses of links.
     if text is None or len(text) > 2 * limit:
         return None
-    return text.strip() or None
+    return (_blocks_as_text(tokens, names) or "").strip() or None
 
 
-def _blocks_as_text(tokens: "list[Token]") -> str | None:
+def _blocks_as_text(tokens: "list[Token]", names: Mapping[str, str]) -> str | None:
     """None unless there are only paragraphs and one level of bullets."""
     text = ""
     separator = ""  # what goes before the next paragraph
     for token in tokens:
         match token.type:
             case "inline":
-                paragraph = _inline_as_text(token.children or [])
+                paragraph = _inline_as_text(token.children or [], names)
                 if paragraph is None:
                     return None
                 text += separator + paragraph
@@ -62,7 +70,7 @@ def _blocks_as_text(tokens: "list[Token]") -> str | None:
     return text
 
 
-def _inline_as_text(tokens: "list[Token]") -> str | None:
+def _inline_as_text(tokens: "list[Token]", names: Mapping[str, str]) -> str | None:
     """Emphasis is dropped, and a link becomes "label (address)". None if there is other markup."""
     text = ""
     url = ""
@@ -70,7 +78,7 @@ def _inline_as_text(tokens: "list[Token]") -> str | None:
     for token in tokens:
         match token.type:
             case "text":
-                text += _LEFTOVER_BOLD.sub("", token.content)
+                text += with_plain_names(_LEFTOVER_BOLD.sub("", token.content), names)
             case "code_inline":
                 text += token.content
             case "softbreak" | "hardbreak":

@@ -12,7 +12,7 @@ from typing import Literal
 
 from bot.slack.lengths import chunks, units
 
-_MAX_BLOCKS = 40
+MAX_BLOCKS = 40
 # Slack takes one table a message, of at most 100 rows (the header is one) and 10,000 characters.
 _MAX_TABLE_ROWS = 99
 _MAX_TABLE_SIZE = 10_000
@@ -70,7 +70,7 @@ class _Part:
         self.last_kind = kind
 
 
-def split(markdown: str, limit: int = 11_000, max_blocks: int = _MAX_BLOCKS) -> list[str]:
+def split(markdown: str, limit: int = 11_000, max_blocks: int = MAX_BLOCKS) -> list[str]:
     """Parts of at most `limit` UTF-16 units, `max_blocks` of Slack's blocks and one table each."""
     parts = [_Part(limit, max_blocks)]
     for block in _scan(markdown):
@@ -93,7 +93,7 @@ def weight(markdown: str) -> int:
     total = 0
     previous: _Kind | None = None
     for block in _scan(markdown):
-        total += _block_weight(block.kind, previous, _MAX_BLOCKS)
+        total += _block_weight(block.kind, previous, MAX_BLOCKS)
         previous = block.kind
     return total
 

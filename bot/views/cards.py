@@ -1,8 +1,11 @@
 """Cards: what a person is asked to decide, shown in full, and what was decided."""
 
+from collections.abc import Mapping
+
 from bot.slack import blocks as b
 from bot.slack.blocks import Piece
 from bot.slack.lengths import clip
+from bot.slack.notifications import gist
 from bot.slack.text import escape
 from bot.thread.cards import Card
 from bot.thread.inputs import ThreadId
@@ -39,10 +42,12 @@ _DECISIONS = {
 }
 
 
-def card_pieces(card: Card, thread: ThreadId, origin: str = "") -> list[Piece]:
+def card_pieces(card: Card, thread: ThreadId, origin: str = "", names: Mapping[str, str] = {}) -> list[Piece]:
     """`origin` heads a copy, and says where the card comes from."""
     title, notification = heading(card)
-    bodies = _bodies(card)
+    if card.kind == "question":
+        notification = gist(card.arguments["question"], names, lead=notification)
+    bodies = _bodies(card, names)
     foot = _open_foot(card, thread) if card.is_open else [b.context(describe_ending(card))]
     if len(bodies) > 1:
         foot.insert(0, b.context(f"{title}, which begins {len(bodies) - 1} message(s) above."))
@@ -92,9 +97,9 @@ def _title(card: Card) -> Title | None:
     return Title(card.terms.title, card.arguments) if card.terms and card.terms.title else None
 
 
-def _bodies(card: Card) -> list[list[Json]]:
+def _bodies(card: Card, names: Mapping[str, str]) -> list[list[Json]]:
     if card.kind == "question":
-        return b.prose_bodies(card.arguments["question"])
+        return b.prose_bodies(card.arguments["question"], names)
     elements = [element for name, value in card.arguments.items() for element in argument_elements(name, value)]
     if card.kind == "approval":
         if note := evidence.agent_note(card):

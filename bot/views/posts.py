@@ -1,12 +1,14 @@
 """Each kind of entry, as the pieces that show it."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from bot.slack import blocks as b
 from bot.slack.blocks import Piece
 from bot.slack.lengths import chunks, clip
-from bot.slack.markdown import defuse
+from bot.slack.markdown import defuse, people_in, with_plain_names
+from bot.slack.notifications import Mrkdwn, gist
 from bot.slack.prose import prose
 from bot.slack.text import escape
 from bot.thread import entries
@@ -30,47 +32,91 @@ _WHY_DIRECT = {
 }
 
 
-def pieces(entry: entries.Entry, thread: ThreadId, link: Callable[[str], str]) -> list[Piece]:
-    """`link` gives the permalink of one of the thread's messages."""
+def pieces(
+    entry: entries.Entry, thread: ThreadId, link: Callable[[str], str], names: Mapping[str, str] = {}
+) -> list[Piece]:
+    """`link` gives the permalink of one of the thread's messages. `names` are those of `people_named`, if known."""
+    importance = _importance(entry)
+    return [replace(piece, importance=importance) for piece in _pieces(entry, thread, link, names)]
+
+
+def people_named(entry: entries.Entry) -> list[str]:
+    """The ids of the people whom a model mentions in the entry."""
+    match entry:
+        case Copy():
+            return people_named(entry.original)
+        case entries.Redirect():
+            return people_named(entry.entry)
+        case Card(kind="question"):
+            return people_in(entry.arguments["question"])
+        case entries.Answer() | entries.Summary():
+            return people_in(entry.reply.text)
+        case entries.AsideAnswer():
+            return people_in(entry.text)
+        case entries.Judgement():
+            validator = entry.goalkeeper.rounds[entry.round - 1].validator
+            return people_in(validator.last_words) if validator else []
+        case entries.TaskList():
+            return people_in("\n".join(map(_task_title, entry.shown_tasks)))
+    return []
+
+
+def _importance(entry: entries.Entry) -> int:
+    match entry:
+        case CardPost(is_open=True):
+            return 4
+        case entries.Failure() | entries.Answer(look=""):
+            return 3
+        case entries.Answer() | entries.AsideAnswer():
+            return 2
+        case entries.Notice() | entries.LateResultNotice():
+            return 1
+    return 0
+
+
+def _pieces(
+    entry: entries.Entry, thread: ThreadId, link: Callable[[str], str], names: Mapping[str, str]
+) -> list[Piece]:
     match entry:
         case CardPost():
-            return _card_or_batch(entry, thread)
+            return _card_or_batch(entry, thread, names)
         case Copy():
-            return _card_or_batch(entry.original, thread, _origin(entry, link(entry.original.ts or thread.ts)))
+            return _card_or_batch(entry.original, thread, names, _origin(entry, link(entry.original.ts or thread.ts)))
         case entries.Redirect():
             why = b.context(_WHY_DIRECT[entry.because].format(url=link(thread.ts), channel=thread.channel))
-            first, *rest = pieces(entry.entry, thread, link)
+            first, *rest = _pieces(entry.entry, thread, link, names)
             return [Piece([why, *first.blocks], first.preview), *rest]
         case entries.Summary():
-            return _summary(entry.reply)
+            return _summary(entry.reply, names)
         case entries.Judgement():
-            return _judgement(entry.goalkeeper, entry.round)
+            return _judgement(entry.goalkeeper, entry.round, names)
         case entries.Answer():
-            return b.framed(_answer_head(entry), b.prose_bodies(entry.reply.text), answer_foot(entry), entry.reply.text)
+            preview = gist(entry.reply.text, names, lead=DRAFT if entry.look == "draft" else "")
+            return b.framed(_answer_head(entry), b.prose_bodies(entry.reply.text, names), answer_foot(entry), preview)
         case entries.AsideAnswer():
             foot = [b.context(f"*{escape(entry.agent)}* · aside · nothing was changed")]
-            return b.framed([], b.prose_bodies(entry.text), foot, entry.text)
+            return b.framed([], b.prose_bodies(entry.text, names), foot, gist(entry.text, names))
         case entries.Receipt():
             return [Piece([b.section(receipt(entry.run))], "What came of your request's actions")]
         case entries.Failure():
             return _failure(entry.run)
         case entries.Notice():
-            return [Piece([b.context(part) for part in chunks(entry.text, b.FIELD)], "A note from Touchline")]
+            return [Piece([b.context(part) for part in chunks(entry.text, b.FIELD)], Mrkdwn(entry.text))]
         case entries.LateResultNotice():
             return _late_result(entry.result)
         case entries.TaskList():
-            return [Piece([_plan(entry)], "The team's tasks")]
+            return [Piece([_plan(entry, names)], "The team's tasks")]
         case entries.AlertCount():
             text = f"{entry.count} more {'alert' if entry.count == 1 else 'alerts'} joined this thread"
             return [Piece([b.context(f":bell: {text}")], text)]
     raise TypeError(f"{type(entry).__name__} is not a message")
 
 
-def _card_or_batch(post: CardPost, thread: ThreadId, origin: str = "") -> list[Piece]:
+def _card_or_batch(post: CardPost, thread: ThreadId, names: Mapping[str, str], origin: str = "") -> list[Piece]:
     if isinstance(post, Batch):
         return batch_pieces(post, thread, origin)
     assert isinstance(post, Card)
-    return card_pieces(post, thread, origin)
+    return card_pieces(post, thread, origin, names)
 
 
 def _origin(copy: Copy, url: str) -> str:
@@ -123,24 +169,25 @@ def _duration(total_seconds: float) -> str:
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
 
 
-def _small_print(head: str, text: str, preview: str) -> list[Piece]:
+def _small_print(head: str, text: str, lead: str, names: Mapping[str, str]) -> list[Piece]:
     """Short prose is shown small, so that the answer stands out. Anything with structure keeps it."""
-    if (short := prose(text)) is not None:
+    preview = gist(text, names, lead)
+    if (short := prose(text, names)) is not None:
         return [Piece([b.context(head, b.plain(short))], preview)]
-    return b.framed([b.context(head)], b.prose_bodies(text), [], preview)
+    return b.framed([b.context(head)], b.prose_bodies(text, names), [], preview)
 
 
-def _summary(reply: Reply) -> list[Piece]:
+def _summary(reply: Reply, names: Mapping[str, str]) -> list[Piece]:
     name = reply.assignment.arguments["member"] if reply.assignment else reply.name
     head = f"*{escape(name)}*"
     if reply.ending == "error":
-        return _small_print(f"{head} · failed", reply.reason, f"{name} failed")
+        return _small_print(f"{head} · failed", reply.reason, f"{name} failed", names)
     if reply.kind == "goalkeeper":
         head += " · verified" if reply.succeeded else " · did not pass its check"
-    return _small_print(head, reply.text, f"{name} has reported")
+    return _small_print(head, reply.text, f"{name} has reported", names)
 
 
-def _judgement(goalkeeper: Reply, number: int) -> list[Piece]:
+def _judgement(goalkeeper: Reply, number: int, names: Mapping[str, str]) -> list[Piece]:
     judged = goalkeeper.rounds[number - 1]
     assert judged.validator
     mark = ":white_check_mark:" if judged.verdict == "pass" else ":x:"
@@ -151,7 +198,8 @@ def _judgement(goalkeeper: Reply, number: int) -> list[Piece]:
         head += f", because the check {b.literal(judged.check.name)} failed"
         text = text.removeprefix("verdict: pass")
     text = text.removeprefix(f"verdict: {judged.verdict}").lstrip(" \n.:,")
-    return _small_print(head, text, f"Round {number}: {verdict.removeprefix('verdict: ')}")
+    outcome = "passed" if judged.verdict == "pass" else "did not pass"
+    return _small_print(head, text, f"The work {outcome} its check in round {number}", names)
 
 
 def _failure(run: Run) -> list[Piece]:
@@ -175,7 +223,7 @@ def _failure(run: Run) -> list[Piece]:
             text = f":warning: *{title}.* {escape(clip(root.reason, 800))}"
     report = _report(listed) or (["No action had begun."] if run.stop else [])
     blocks = [*b.sections("\n".join([text, *report])), b.context(_figures(run))]
-    return [Piece(blocks, title)]
+    return [Piece(blocks, f"{title}: {root.reason}" if root.ending == "error" and root.reason else title)]
 
 
 def _report(calls: Sequence[Call]) -> list[str]:
@@ -208,11 +256,16 @@ def _report(calls: Sequence[Call]) -> list[str]:
     return lines
 
 
-def _plan(plan: entries.TaskList) -> Json:
+def _task_title(task: Call) -> str:
+    prompt: str = task.arguments["prompt"]
+    return prompt.strip().partition("\n")[0][:600]
+
+
+def _plan(plan: entries.TaskList, names: Mapping[str, str]) -> Json:
     tasks = []
     for at, task in enumerate(plan.shown_tasks):
         state = plan.state_of(task)
-        title = clip(task.arguments["prompt"].strip().partition("\n")[0], 100)
+        title = clip(with_plain_names(_task_title(task), names), 100)
         waits = " (waiting for a person)" if state == "waiting" else ""
         title = defuse(f"{clip(task.arguments['member'], 60)}: {title}{waits}")
         tasks.append({"task_id": str(at), "title": title, "status": "pending" if waits else state})

@@ -52,7 +52,7 @@ def test_escaping_leaves_no_token_and_keeps_typed_entities():
 
 @pytest.mark.parametrize(
     "text",
-    ["<!channel>", "`<!here|x>`", "<!subteam^S1>", "<@U1>", "<#C1>", "hi @here.", "_@channel_", "請@everyone看"],
+    ["<!channel>", "`<!here|x>`", "<!subteam^S1>", "<@U1>", "hi @here.", "_@channel_", "請@everyone看"],
 )
 def test_mentions_are_broken_invisibly(text):
     assert defuse(text) != text
@@ -100,7 +100,7 @@ def test_an_image_becomes_a_link():
 @given(risky)
 def test_defused_text_is_harmless_and_stays_as_it_is(text):
     safe = defuse(text)
-    assert not re.search(r"<!(here|channel)|<@\w|<#U|(?<!\w)@(here|channel)\b", safe)
+    assert not re.search(r"<!(here|channel)|<@\w|(?<!\w)@(here|channel)\b", safe)
     assert not [image for image in tokens(safe, "image") if image.attrs["src"].startswith("https:")]
     assert defuse(safe) == safe
 
