@@ -5,7 +5,7 @@ Two rules are kept apart, so that neither depends on our reading Markdown as Sla
 - Whatever is sent as Markdown goes through `defuse` last, code or not. So it is harmless however Slack reads it.
 - A block with code that `defuse` would alter is not sent as Markdown, but as rich text, which needs no defusing.
 
-Parsing is slow, so only text that holds something like a mention or an image is parsed, one message's worth at a time.
+Parsing is slow, so text is parsed only if it may hold such code, and then one message's worth at a time.
 """
 
 import re
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from markdown_it.tree import SyntaxTreeNode
 
 _MAX_DEPTH = 50  # Markup that is nested more deeply would overflow the stack, so it is shown as it was written.
+_MAX_BRACKETS = 100  # The parser looks far ahead from each "[", so past this many it reads no links.
+_SIGNS_OF_CODE = ("`", "~~~", "    ", "\t")
 _LINE_END = re.compile(r"\r\n?")
 _UNFINISHED_MENTION = re.compile(r"<(?:[@#]\w{0,30}(?:\|[^<>\n]{0,100})?)?\Z")
 
@@ -34,7 +36,8 @@ class ModelText:
     def __init__(self, markdown: str) -> None:
         self._markdown = markdown
         self._is_risky = RISKY.search(markdown) is not None
-        self._segments = _segments(markdown) if self._is_risky else [markdown]
+        may_have_risky_code = self._is_risky and any(sign in markdown for sign in _SIGNS_OF_CODE)
+        self._segments = _segments(markdown) if may_have_risky_code else [markdown]
 
     @property
     def needs_rich_text(self) -> bool:
@@ -87,10 +90,10 @@ def _segments(markdown: str) -> "list[str | SyntaxTreeNode]":
 
     markdown = _LINE_END.sub("\n", markdown)  # as the parser does before it counts lines
     lines = markdown.split("\n")
-    tokens = _parser().parse(markdown)
+    tokens = _parser(links=markdown.count("[") <= _MAX_BRACKETS).parse(markdown)
     if _depth(tokens) > _MAX_DEPTH:
         as_code = "\n".join(f"    {line}" for line in lines)
-        return [*SyntaxTreeNode(_parser().parse(as_code)).children]
+        return [*SyntaxTreeNode(_parser(links=False).parse(as_code)).children]
 
     segments: list[str | SyntaxTreeNode] = []
     done = 0
@@ -113,7 +116,8 @@ def _is_risky_code(node: "SyntaxTreeNode") -> bool:
 
 
 @cache
-def _parser() -> "MarkdownIt":
+def _parser(*, links: bool) -> "MarkdownIt":
     from markdown_it import MarkdownIt  # It is slow to load, and most answers never need it.
 
-    return MarkdownIt("js-default").disable("reference")  # `defuse` makes a link's definition ordinary text
+    parser = MarkdownIt("js-default").disable("reference")  # `defuse` makes a link's definition ordinary text
+    return parser if links else parser.disable(["link", "image"])

@@ -126,8 +126,9 @@ def test_whatever_goes_as_markdown_is_harmless_even_if_slack_sees_no_code_in_it(
         "```\n" + "<!here> 漢🙂\n" * 3000 + "```",
         "*" * 3000 + "`@here`" + "*" * 3000,
         "> " * 200 + "`@here`",
+        "![ " * 5000 + "`@here`",
     ],
-    ids=["names", "table", "defused", "many blocks", "long code", "deep emphasis", "deep quote"],
+    ids=["names", "table", "defused", "many blocks", "long code", "deep emphasis", "deep quote", "brackets"],
 )
 def test_long_text_fits_and_is_cut_in_the_same_places_whatever_the_names(markdown):
     count = len(prose_bodies(markdown))
