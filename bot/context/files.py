@@ -88,7 +88,7 @@ def _is_pdf(mimetype: str, content: bytes) -> bool:
 
 
 def _text(content: bytes) -> str:
-    reason = "it is not an image, a PDF or UTF-8 text; if it is text, save it as UTF-8"
+    reason = "it is not an image, a PDF or UTF-8 text; if it is text, save it as UTF-8 with no NUL characters"
     if b"\0" in content:  # valid in UTF-8, but a sign of UTF-16 or of no text at all
         raise UnreadableError(reason)
     try:
