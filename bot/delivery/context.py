@@ -46,13 +46,13 @@ class DeliveryContext:
         self.log(event)
         await self.journal.flush()
 
-    async def look_up_names_in(self, entries: Iterable[Entry]) -> None:
-        """Call this before drawing them."""
-        await self.look_up_names(
+    async def look_up_names_in(self, entries: Iterable[Entry]) -> bool:
+        """Call this before drawing them. Returns whether it waited for Slack."""
+        return await self.look_up_names(
             user for entry in entries if not self._is_drawn(entry) for user in posts.people_named(entry)
         )
 
-    async def look_up_names(self, users: Iterable[str]) -> None:
+    async def look_up_names(self, users: Iterable[str]) -> bool:
         """Add these people to `names`. An id stands for a name that Slack does not give at once."""
         wanted = [user for user in dict.fromkeys(users) if user not in self.names]
         unknown = [user for user in wanted if not self.people.known(user)][:MAX_NAME_LOOKUPS]
@@ -63,6 +63,7 @@ class DeliveryContext:
         for user in wanted:
             person = self.people.known(user)
             self.names.setdefault(user, person.name if person else user)
+        return bool(unknown)
 
     def pieces(self, entry: Entry) -> list[Piece]:
         """Draw an entry. The last one is remembered, or a long answer would be split again for each of its posts."""

@@ -116,7 +116,8 @@ class Sender(ABC):
     async def _post(self, entries: list[Entry], channel: str = "") -> None:
         """Post as many of the entries' pieces as fit one message, in the thread or else in `channel`."""
         context = self._context
-        await context.look_up_names_in(entries[:MAX_MERGED])
+        if await context.look_up_names_in(entries[:MAX_MERGED]):
+            return  # What should be posted, and where, may have changed meanwhile. This sender is still due.
         pieces, labels = self._next_message(entries)
         place = {"channel": channel} if channel else {"channel": context.thread.channel, "thread_ts": context.thread.ts}
         await context.log_and_store(t.PostStarted(lane=self.lane, channel=channel))

@@ -3,7 +3,7 @@
 import html
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from bot.config.schema import EVERYONE, is_group
@@ -26,7 +26,7 @@ class Piece:
 
     blocks: list[Json]
     preview: str  # for the notification; not yet escaped, unless it is `Mrkdwn`
-    importance: int = 0  # Of the pieces in a message, the most important gives the notification.
+    importance: int = field(default=0, compare=False)  # In a message, the most important gives the notification.
 
     @property
     def size(self) -> int:
