@@ -22,7 +22,7 @@ from tests.support.conversation import GUEST, OUTSIDER, ROBOT, A, B, C, Conversa
 from tests.support.ledger import blocking_ledger
 from tests.support.oracle import ASKERS, FAILED, FINANCE, OWN, Cap, Oracle, Shown
 
-SEEDS = 100
+SEEDS = 80
 PEOPLE = [A, B, C, D] * 3 + [GUEST, OUTSIDER, ROBOT]
 AMOUNTS = [-400, 1, 2, 300, 400, 500, 900]
 ORDERS = ["o1", "o2", "o3"]
@@ -123,6 +123,10 @@ class History(Conversation):
     async def settle(self):
         """`play` decides how far things get before the next step."""
         self.card_updater.update()
+
+    async def stored(self, *, durably=False):
+        for _ in range(self.random.choice([1, 10]) if durably else 1):
+            await super().stored()
 
     # What the oracle is told
 

@@ -1,6 +1,9 @@
 """Where a preview, an edit and a cap meet, and what the audit and the transcript then say."""
 
+import asyncio
 from zoneinfo import ZoneInfo
+
+import pytest
 
 from bot.cli.audit import audit_row
 from bot.reports.audit import trails
@@ -68,6 +71,37 @@ async def test_a_call_that_has_been_started_cannot_be_edited():
     assert thread.card.preview_has_changed
     assert "started before" in await thread.click(A, "edit", arguments={"cents": 1})
     assert thread.audit("arguments", "starts") == [({"cents": 900, "order": "o1"}, 1)]
+
+
+@pytest.mark.parametrize(("has_aside", "ran", "asked_again"), [(False, [1, 2, 3, 4], 0), (True, [1], 3)])
+async def test_a_running_batch_is_rechecked_only_after_a_wait_for_a_person(has_aside, ran, asked_again):
+    thread = Shop([call("refund", cents=cents) for cents in (1, 2, 3, 4)])
+    await thread.say(A)
+    thread.may_finish.clear()
+    await thread.click(A, card=thread.card.batch)
+    thread.paid = "paid 899"
+    if has_aside:
+        await thread.say(A, "how is it going?")
+        await thread.aside_says("The first is running.")
+    thread.may_finish.set()
+    await thread.settle()
+    assert (thread.ran, [card.preview_has_changed for card in thread.cards]) == (ran, [True] * asked_again)
+    assert len({card.post for card in thread.cards}) == bool(asked_again)
+
+
+async def test_a_write_whose_start_is_being_stored_still_waits_for_an_aside_and_is_rechecked():
+    thread = Shop([call("refund", cents=1), call("refund", cents=2)])
+    await thread.say(A)
+    is_stored = asyncio.Event()
+    thread.stored = lambda durably: is_stored.wait()
+    await thread.click(A)
+    assert thread.state.run.calls[0].stage == "running"
+    await thread.say(A, "wait, was it paid?")
+    is_stored.set()
+    await thread.settle()
+    thread.paid = "paid 0"
+    await thread.aside_says("No.")
+    assert (thread.ran, [card.preview_has_changed for card in thread.cards]) == ([], [False, True])
 
 
 async def test_the_audit_has_the_preview_that_was_approved_and_the_transcript_has_each_one():
