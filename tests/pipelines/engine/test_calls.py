@@ -23,7 +23,6 @@ from pipelines.engine.host import Host
 from pipelines.engine.state import State
 from pipelines.events import LateResultEvent, MessageEvent
 from pipelines.testing import call
-from pipelines.tools.base import ToolError
 from pipelines.tools.results import Secrets, cut
 from tests.support.library import GO, agent, decide, deployer, only, restarted, results, run, told
 from tests.support.waiting import Hold, eventually
