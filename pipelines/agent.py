@@ -1,5 +1,6 @@
 """An agent: call the model, run the tools that it asks for, and go round until it answers."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
@@ -16,6 +17,8 @@ from pipelines.models.protocol import Model
 from pipelines.participant import Participant
 from pipelines.tools.base import Json, ServerTool, Tool, Toolset, digest
 from pipelines.tools.python import PythonTool
+
+log = logging.getLogger(__name__)
 
 MAX_SILENCES = 3
 MAX_PAUSES = 10
@@ -43,8 +46,11 @@ class Toolbox:
         if self._offered is None or any(now is not then for now, then in zip(offered, self._offered, strict=True)):
             self._offered = offered
             self._by_name = {tool.spec["name"]: tool for tools in (*offered, self._fixed) for tool in tools}
-            self.specs = [tool.spec for tool in self._by_name.values()] + self._remote
+            self.specs = [tool.spec for tool in self._by_name.values() if not tool.fault] + self._remote
             self.digest = digest(self.specs)
+            for tool in self._by_name.values():
+                if tool.fault:
+                    log.warning("The tool %s is left out, because its schema cannot be used", tool.name)
         return self._by_name
 
 

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, runtim
 from pydantic import BaseModel, ConfigDict
 
 from pipelines.tools.declared import Declared
+from pipelines.tools.schema_offer import aliases_for, offered
+from pipelines.tools.schema_patterns import Dialect
 from pipelines.tools.values import Path, dotted
 
 if TYPE_CHECKING:
@@ -114,6 +116,7 @@ class Tool:
     timeout: float = 600
 
     delegated: ClassVar[bool] = False  # a pipeline carries out its calls, not the agent
+    dialect: ClassVar[Dialect] = "python"  # of the regular expressions in its schema
 
     async def run(self, arguments: Json, context: ToolContext) -> Output:
         """Carry out a call whose arguments came from `check`."""
@@ -121,11 +124,11 @@ class Tool:
 
     def check(self, arguments: Json) -> Json:
         """The arguments that would run, defaults included, or a `ToolError`. Checking them again changes nothing."""
-        given = self._validated(arguments)
-        if not isinstance(self.schema, _Undeclared):
-            given = self._converted(given, Declared.top(self.schema), ())
-        defaults = {name: deepcopy(value) for name, value in self._defaults.items() if name not in given}
-        return arguments | given | defaults
+        arguments = self._validated(self._with_real_names(arguments))
+        if isinstance(self.schema, _Undeclared):
+            return arguments
+        converted: Json = self._converted(arguments, self._declared, ())
+        return converted
 
     def comparable(self, arguments: Json) -> Json:
         """Checked arguments as rules compare them. JSON has to hold a `Decimal` as text, and here it is a number."""
@@ -138,7 +141,7 @@ class Tool:
         """Whether null for this argument means the same as leaving it out."""
         if name in self._defaults:
             return self._defaults[name] is None
-        return name not in self.schema.get("required", ())
+        return name not in self._declared.required()
 
     def source(self) -> object:
         """What decides what a call does, such as a command line, as JSON data. It is only ever stored hashed."""
@@ -184,31 +187,73 @@ class Tool:
         # A name that cannot be read back gets a digest, as does one that looks as if it had one. So none collide.
         if not 0 < len(name) <= 64 or name.replace("__", ".") != self.name or re.search(r"_[0-9a-f]{16}$", name):
             name = f"{name[:47]}_{digest(self.name)}"
-        schema = {k: v for k, v in self.schema.items() if k not in ("oneOf", "anyOf", "allOf")}
-        return {"name": name, "description": self.description, "input_schema": schema | {"type": "object"}}
+        return {"name": name, "description": self.description, "input_schema": self._offer}
+
+    @cached_property
+    def fault(self) -> str | None:
+        """Why the tool cannot be offered. Claude would refuse every request that held it."""
+        from pipelines.tools.schema_validator import fault_of
+
+        try:
+            _STRICT_JSON.encode([self.description, self.schema]).encode()
+            schema = offered(self._declared.root, self._aliases)
+            if "object" not in self._declared.kinds():
+                return "its schema does not describe an object"
+            problem = fault_of(schema)
+        except Exception as error:  # the schema may be a stranger's, and hold anything
+            problem = describe(error)
+        return brief(f"its schema is not valid: {problem}") if problem else None
 
     def with_host_arguments(self, schemas: Json) -> Self:
         """A copy that offers Claude these arguments too. The host must take them off before a call is checked."""
-        offered = self.spec["input_schema"]
-        properties = (offered.get("properties") or {}) | schemas
+        if self.fault:
+            return self
+        schema = self.spec["input_schema"]
+        properties = schema.get("properties", {}) | schemas
         twin = copy(self)
-        twin.spec = self.spec | {"input_schema": offered | {"properties": properties}}
+        twin.spec = self.spec | {"input_schema": schema | {"properties": properties}}
         return twin
 
-    def _validated(self, arguments: Json) -> Json:
-        """The arguments that are not defaults, once they have passed the schema."""
-        given = self._without_defaults(arguments)
+    def _with_real_names(self, arguments: Json) -> Json:
+        """The arguments under the schema's own names, where Claude was offered others."""
+        require_json(arguments)
         try:
-            error = next(self._validator.iter_errors(given), None)
+            aliases = self._aliases
+        except Exception as broken:
+            raise self._broken_schema(broken) from None
+        renamed: Json = _renamed(arguments, self._declared, aliases, ()) if aliases else arguments
+        return renamed
+
+    def _validated(self, arguments: Json) -> Json:
+        """The arguments and their defaults, once they have passed the schema."""
+        defaults = {name: deepcopy(value) for name, value in self._defaults.items() if name not in arguments}
+        error = self._first_error(arguments | defaults)
+        if not error:
+            return arguments | defaults
+        if not defaults or self._first_error(arguments):
+            raise error
+        # Some default may not stand beside these arguments, as under `oneOf`. The others are still filled in.
+        for name, value in defaults.items():
+            if not self._first_error(arguments | {name: value}):
+                return self._validated(arguments | {name: value})
+        return arguments
+
+    def _first_error(self, arguments: Json) -> InvalidArgumentsError | None:
+        """A default is taken on trust: many, such as null, break their own schema."""
+        try:
+            for error in self._validator.iter_errors(arguments):
+                path = error.absolute_path
+                if not (path and self._is_default(path[0], arguments[str(path[0])])):
+                    return invalid(path, error.message)
         except Exception as broken:  # jsonschema fails in many ways on a bad schema, and the schema may be a stranger's
             raise self._broken_schema(broken) from None
-        if error:
-            raise invalid(error.absolute_path, error.message)
-        return given
+        return None
 
     def _converted(self, value: Any, place: Declared, path: Path) -> Any:
         """A valid value with 5 for each 5.0 that is declared an integer. A key that nothing declares is refused."""
         if not place.schemas or not isinstance(value, float | list | dict):
+            return value
+        if len(path) == 1 and self._is_default(path[0], value):
             return value
         place = place.narrowed(lambda schema: self._fits(value, schema))
         if isinstance(value, float):
@@ -229,35 +274,48 @@ class Tool:
     def _broken_schema(self, error: Exception) -> ToolError:
         return ToolError(f"The schema of {self.name} is broken: {brief(describe(error))}")
 
-    def _without_defaults(self, arguments: Json) -> Json:
-        """The arguments to validate. A default is taken on trust: many, such as null, break their own schema."""
-        require_json(arguments)
-        defaults = self._defaults
-        return {
-            name: value
-            for name, value in arguments.items()
-            if not (name in defaults and type(value) is type(defaults[name]) and value == defaults[name])
-        }
+    def _is_default(self, name: str | int, value: Any) -> bool:
+        if not isinstance(name, str) or name not in self._defaults:
+            return False
+        return type(value) is type(self._defaults[name]) and bool(value == self._defaults[name])
 
     @cached_property
     def _defaults(self) -> Json:
-        properties = self.schema.get("properties")
-        if not isinstance(properties, dict):
-            return {}
-        return {
-            name: part["default"] for name, part in properties.items() if isinstance(part, dict) and "default" in part
-        }
+        return self._declared.defaults()
+
+    @cached_property
+    def _declared(self) -> Declared:
+        return Declared.top(self.schema)
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        return aliases_for(self._declared.root)
+
+    @property
+    def _offer(self) -> Json:
+        return {"type": "object"} if self.fault else offered(self._declared.root, self._aliases)
 
     @cached_property
     def _validator(self) -> "Validator":
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
+        from pipelines.tools.schema_validator import validator_of
 
-        schema = self.schema | {
-            "required": [name for name in self.schema.get("required", ()) if name not in self._defaults]
-        }
-        # An empty registry, so that a `$ref` in someone else's schema is never fetched.
-        return validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        return validator_of(self._declared.root, self.dialect)
+
+
+def _renamed(value: Any, place: Declared, aliases: Mapping[str, str], path: Path) -> Any:
+    """The value with each alias replaced, in those places where the schema lists the name that it stands for."""
+    if not place.schemas or not isinstance(value, list | dict):
+        return value
+    if isinstance(value, list):
+        return [_renamed(item, place.child(at), aliases, (*path, at)) for at, item in enumerate(value)]
+    real_names = {aliases[name]: name for name in place.names() if name in aliases}
+    renamed = {}
+    for key, item in value.items():
+        name = real_names.get(key, str(key))
+        if name in renamed:
+            raise invalid((*path, name), f"it is given twice, once as {aliases[name]}")
+        renamed[name] = _renamed(item, place.child(name), aliases, (*path, name))
+    return renamed
 
 
 @runtime_checkable

@@ -4,17 +4,16 @@ Validation says only whether arguments pass. To refuse a key that nothing lists,
 number with text, one needs the schemas that describe a place, gathered through `$ref`, `anyOf` and their kin.
 """
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pipelines.tools.schema_drafts import Schema, referred, upgraded
+from pipelines.tools.schema_patterns import matches
 from pipelines.tools.values import MISSING, kind_of
 
-Schema = dict[str, Any]
 Fits = Callable[[Any], bool]  # whether the value at hand is valid under a schema
 
-_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _FOR_OTHER_KEYS = ("additionalProperties", "unevaluatedProperties")
 _ALL_KINDS = frozenset({"null", "boolean", "number", "string", "array", "object"})
 
@@ -23,12 +22,13 @@ _ALL_KINDS = frozenset({"null", "boolean", "number", "string", "array", "object"
 class Declared:
     """The schemas that describe one place in a tool's arguments. With none, anything may stand there."""
 
-    root: Schema
+    root: Schema  # in draft 2020-12
     schemas: Sequence[Any]
     is_top: bool = False
 
     @classmethod
-    def top(cls, root: Schema) -> "Declared":
+    def top(cls, schema: Schema) -> "Declared":
+        root = upgraded(schema)
         return cls(root, [root], is_top=True)
 
     def narrowed(self, fits: Fits) -> "Declared":
@@ -38,6 +38,31 @@ class Declared:
     def parts(self) -> Sequence[Schema]:
         """Its schemas, and all those that they refer to or combine."""
         return list(self._expand(None))
+
+    def certain_parts(self) -> list[Schema]:
+        """Those of its parts that apply whatever the value is."""
+        parts: list[Schema] = []
+        pending = list(self.schemas)
+        while pending:
+            schema = pending.pop(0)
+            if isinstance(schema, dict) and not any(schema is part for part in parts):
+                parts.append(schema)
+                pending += [*referred(self.root, schema), *_list(schema, "allOf")]
+        return parts
+
+    def defaults(self) -> dict[str, Any]:
+        """The defaults of an object's keys. One that only an alternative gives is not among them."""
+        defaults: dict[str, Any] = {}
+        for part in self.certain_parts():
+            for name, schema in _table(part, "properties").items():
+                for described in Declared(self.root, [schema]).certain_parts():
+                    if "default" in described:
+                        defaults.setdefault(name, described["default"])
+        return defaults
+
+    def required(self) -> list[str]:
+        """The keys that an object here must have, whichever alternative it fits."""
+        return [name for part in self.certain_parts() for name in _list(part, "required")]
 
     def names(self) -> list[str]:
         """The keys that are listed for an object here."""
@@ -86,7 +111,7 @@ class Declared:
             kinds &= named
         if choices := choices_of(schema):
             kinds &= set(map(kind_of, choices))
-        for part in (*self._referred(schema), *_list(schema, "allOf")):
+        for part in (*referred(self.root, schema), *_list(schema, "allOf")):
             kinds &= self._kinds(part, enclosing)
         for keyword in ("anyOf", "oneOf"):
             if branches := _list(schema, keyword):
@@ -102,10 +127,9 @@ class Declared:
                 continue
             seen.add(id(schema))
             yield schema
-            pending += self._referred(schema)
+            pending += referred(self.root, schema)
             pending += _list(schema, "allOf")
             pending += _table(schema, "dependentSchemas").values()
-            pending += _table(schema, "dependencies").values()
             for branch in (*_list(schema, "anyOf"), *_list(schema, "oneOf")):
                 if fits is None or fits(branch):
                     pending.append(branch)
@@ -114,22 +138,6 @@ class Declared:
                     pending += [schema["if"], schema.get("then")]
                 if fits is None or not fits(schema["if"]):
                     pending.append(schema.get("else"))
-
-    def _referred(self, schema: Schema) -> list[Any]:
-        """The targets of a schema's references. Only the tool's own schema is searched, and nothing is fetched."""
-        from referencing import Registry
-        from referencing.exceptions import Unresolvable
-        from referencing.jsonschema import DRAFT202012
-
-        targets = []
-        for keyword in _REFERENCES:
-            if isinstance(reference := schema.get(keyword), str):
-                resolver = Registry().resolver_with_root(DRAFT202012.create_resource(self.root))
-                try:
-                    targets.append(resolver.lookup(reference).contents)
-                except Unresolvable:  # validation reports a broken reference, so here it only declares nothing
-                    targets.append(True)
-        return targets
 
 
 class _Expanded(Declared):
@@ -160,18 +168,16 @@ def _for_key(schema: Schema, key: str) -> list[Any]:
 
 
 def _may_match(pattern: str, key: str) -> bool:
+    """Validation has the last word, both on the dialect and on a broken pattern."""
     try:
-        return bool(re.search(pattern, key))
-    except re.error:  # the pattern may be valid in JavaScript, and validation has the last word on it
+        return matches(pattern, key, "python") or matches(pattern, key, "javascript")
+    except ValueError:
         return True
 
 
 def _for_position(schema: Schema, position: int | None) -> list[Any]:
-    if isinstance(schema.get("items"), list):  # drafts before 2020 write a tuple this way
-        first, rest = schema["items"], schema.get("additionalItems", MISSING)
-    else:
-        first, rest = _list(schema, "prefixItems"), schema.get("items", MISSING)
-    others = [] if rest is MISSING else [rest]
+    first = _list(schema, "prefixItems")
+    others = [schema["items"]] if "items" in schema else []
     if position is None:
         return [*first, *others]
     return [first[position]] if position < len(first) else others

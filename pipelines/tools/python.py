@@ -6,7 +6,6 @@ import inspect
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
@@ -30,7 +29,6 @@ from pipelines.tools.base import (
     UncertainFailureError,
     describe,
     invalid,
-    require_json,
 )
 from pipelines.tools.conversion import Converter
 from pipelines.tools.failures import leaves_outcome_unknown
@@ -94,9 +92,9 @@ class PythonTool(Tool):
         self._model: type[BaseModel] = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
 
     def check(self, arguments: Json) -> Json:
-        require_json(arguments)
+        arguments = self._with_real_names(arguments)
         if self._has_own_schema:
-            arguments = deepcopy(self._defaults) | self._validated(arguments)
+            arguments = self._validated(arguments)
         for name in arguments:
             if f"p_{name}" not in self._model.model_fields:
                 raise invalid([name], "there is no such argument")

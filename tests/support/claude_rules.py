@@ -5,9 +5,12 @@ import hashlib
 import io
 import json
 import re
+from functools import cache
 from itertools import groupby
 
+from jsonschema import Draft202012Validator, SchemaError
 from PIL import Image
+from referencing.jsonschema import DRAFT202012
 
 from bot.sandbox.claude import as_blocks
 from bot.sandbox.limits import objects
@@ -63,6 +66,27 @@ def _parameters(body):
         schema = tool.get("input_schema", {"type": "object"})
         if schema.get("type") != "object" or schema.keys() & {"oneOf", "anyOf", "allOf"}:
             yield f"input_schema of {tool['name']} must be a plain object"
+        for problem in _schema_problems(json.dumps(schema)):
+            yield f"input_schema of {tool['name']} {problem}"
+
+
+@cache
+def _schema_problems(text):
+    schema = json.loads(text)
+    try:
+        json.dumps(schema, allow_nan=False)
+        Draft202012Validator.check_schema(schema)
+    except (SchemaError, ValueError) as error:
+        return [f"must match JSON Schema draft 2020-12: {error}"]
+    names = [name for name in _property_names(schema) if not re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name)]
+    return [f"has the property key {name!r}, which does not match the pattern" for name in names]
+
+
+def _property_names(schema):
+    if isinstance(schema, dict):
+        yield from schema.get("properties", ())
+        for part in DRAFT202012.subresources_of(schema):
+            yield from _property_names(part)
 
 
 def _turns(request):
