@@ -157,6 +157,11 @@ class Thread(Surface):
         self._slack.people.edit(message["user"], self.channel, message["ts"], text, blocks=mirrored(text))
         await self._slack.dispatcher.tried()
 
+    async def update(self, message, **fields):
+        """Change a message without marking it as edited, as a late link preview or an alert's own bot does."""
+        self._slack.people.update(self.channel, message["ts"], **fields)
+        await self._slack.dispatcher.tried()
+
     async def delete(self, message):
         """Delete anyone's message, as an admin of the workspace can."""
         workspace = self._slack.workspace

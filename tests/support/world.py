@@ -15,10 +15,13 @@ import asyncio
 import os
 import shutil
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from textwrap import dedent
 
-from bot.sandbox.workspace import ALERTS, ALICE, BOT, BOT_ID, OPS
+from bot.sandbox.workspace import ALERTS, ALICE, BOT, BOT_ID, OPS, TEAM
+from bot.storage.keys import ThreadKeys
+from bot.thread.inputs import ThreadId
 from tests.support.claude import RiggedClaude
 from tests.support.processes import RedisServer, Replica
 from tests.support.screen import MENTION, Surface, Thread, say, submit_rows, words
@@ -138,6 +141,46 @@ class World:
         """Submit the modal of `Choose` with only these rows ticked. They are numbered from 1, as it shows them."""
         await self.modal(user)
         await submit_rows(self.slack, user, rows)
+
+    # How Slack delivers it
+
+    def share(self, channel):
+        """Share a channel with another organisation. Slack says so beside each event from there."""
+        self.workspace.channels[channel]["is_ext_shared"] = True
+        send = self.slack.dispatcher.send
+
+        async def send_with_flag(payload, attempt=0):
+            is_from_there = payload.get("event", {}).get("channel") == channel
+            return await send(payload | {"is_ext_shared_channel": True} if is_from_there else payload, attempt)
+
+        self.slack.dispatcher.send = send_with_flag
+
+    @contextmanager
+    def held_back(self):
+        """Collect the events of this block in place of sending them. They are lost unless they are `deliver`ed."""
+        events = []
+
+        def collect(event):
+            events.append(event)
+            return True
+
+        self.slack.dispatcher.skip = collect
+        try:
+            yield events
+        finally:
+            self.slack.dispatcher.skip = lambda event: False
+
+    async def deliver(self, *events):
+        """Send events one after the other."""
+        for event in events:
+            self.slack.dispatcher.emit(event)
+            await self.slack.dispatcher.tried()
+
+    async def taken_in(self, thread):
+        """Wait until all that was delivered for the thread is in its log, though a run may still be at work."""
+        inbox = ThreadKeys.of(ThreadId(TEAM, thread.channel, thread.ts)).inbox
+        with self.redis.client() as client:
+            await eventually(lambda: not client.exists(inbox), "the thread's inbox to be empty")
 
     # What people see
 
