@@ -1,7 +1,7 @@
 """A direct message is one conversation, though each of its top-level messages begins a thread.
 
 So a new thread there is told the last day's exchanges. They are read from the other threads' logs, which needs no call
-to Slack, and which already leave out whatever was deleted or replaced.
+to Slack, and which already leave out whatever was deleted.
 """
 
 from contextlib import suppress
@@ -38,9 +38,10 @@ class DirectHistory:
     async def before(self, thread: ThreadId) -> list[SlackMsg]:
         """The newest messages and answers that fit, oldest first."""
         said = await retry_through_outage(lambda: self._said_elsewhere(thread))
+        said.sort(key=itemgetter(0))  # the versions of a message have one time, and stay in their order
         kept = []
         room = MAX_TOTAL
-        for _, msg in sorted(said, key=itemgetter(0), reverse=True):
+        for _, msg in said[::-1]:
             room -= len(msg.content)
             if room < 0:
                 break

@@ -129,3 +129,16 @@ async def test_a_message_in_the_main_box_settles_no_approval(world):
 
     assert len(thread.cards) == 1
     assert world.tools.started == []
+
+
+async def test_a_new_message_is_told_the_newest_version_of_an_earlier_one_last(world):
+    await world.start(CONFIG)
+    first = await world.dm("I fly on Friday")
+    await first.shows("Done.")
+    await first.edit(first.root, "I fly on Monday")
+    await at_rest(world)
+
+    await world.dm("when do I fly?")
+
+    told = (await world.claude.hears("when do I fly?")).text
+    assert told.index("I fly on Friday") < told.index("I fly on Monday")
