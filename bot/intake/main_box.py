@@ -32,7 +32,8 @@ class MainBox:
         target = own._replace(ts=await self.routes.choose(own.channel, given.ts, answered.ts))
 
         if isinstance(given, Stop) and target == own and live:
+            stop = given.model_copy(update={"place": None, "text": ""})  # with no text, it is no question's choice
             for thread in live:
-                await self.submitter.submit(thread, given.model_copy(update={"place": None}))
+                await self.submitter.submit(thread, stop)
         else:
             await self.submitter.submit(target, given)

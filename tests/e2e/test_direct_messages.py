@@ -142,3 +142,21 @@ async def test_a_new_message_is_told_the_newest_version_of_an_earlier_one_last(w
 
     told = (await world.claude.hears("when do I fly?")).text
     assert told.index("I fly on Friday") < told.index("I fly on Monday")
+
+
+async def test_with_two_open_questions_the_main_box_answers_neither(world):
+    world.claude.script = asks("Go on", "Cancel")
+    await world.start(ASKING)
+    first = await world.dm("hello")
+    await first.shows("Done.")
+    second = await open_question(world)
+    await first.say("ask me")
+    await first.card()
+    await at_rest(world)
+
+    await (await world.dm("the blue one")).shows("Done.")
+    assert len(first.cards) == len(second.cards) == 1
+    await world.dm("cancel")
+
+    await at_rest(world)
+    assert ["Stopped" in thread.text for thread in (first, second)] == [True, True]
