@@ -136,14 +136,18 @@ def last_verdict(goalkeeper: Reply) -> str:
 def brief_for_validator(goalkeeper: Reply) -> str:
     worker = goalkeeper.rounds[-1].worker
     parts = [quoted("goal", goalkeeper.prompt)] if goalkeeper.prompt and len(goalkeeper.rounds) == 1 else []
-    for call in worker.all_calls():
-        parts.append(quoted("call", _json(call.arguments), by=call.reply.name, tool=call.name))
-        parts.append(quoted("result", call.result, status=call.status or ""))
+    parts += map(evidence, worker.all_calls())
     parts += [_remote(reply, block) for reply in worker.all_replies() for block in reply.remote]
     parts.append(quoted("reply", outcome(worker), author=worker.speaker.name))
     brief = f"The work of round {len(goalkeeper.rounds)}, for you to judge:\n" + "\n".join(parts)
     gave_no_verdict = len(goalkeeper.rounds) > 1 and goalkeeper.rounds[-2].malformed
     return f"{brief}\n{NO_VERDICT}" if gave_no_verdict else brief
+
+
+def evidence(call: Call) -> str:
+    """A call and its result, as a validator is told them."""
+    asked = quoted("call", _json(call.arguments), by=call.reply.name, tool=call.name)
+    return f"{asked}\n{quoted('result', call.result, status=call.status or '')}"
 
 
 def late_note(name: str, status: Status, result: str) -> Msg:

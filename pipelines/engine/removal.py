@@ -3,11 +3,11 @@
 A fold calls these. What an agent has copied into its own replies, prompts or summaries stays.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 from pipelines.engine import history
-from pipelines.engine.records import Memory
+from pipelines.engine.records import Call, Memory
 from pipelines.engine.state import State
 from pipelines.events import Msg
 from pipelines.tools.base import Json
@@ -41,15 +41,19 @@ def remove_unheard_messages(state: State, is_wanted: Callable[[Msg], bool]) -> N
             state.blank_message(position)
 
 
-def remove_results(state: State, call_ids: Collection[str]) -> None:
-    """Remove the results of calls, as when they hold a person's typed answer."""
+def remove_result(state: State, call: Call) -> None:
+    """Remove a call's result, as when it holds a person's typed answer. A validator may have it as evidence."""
+    old_evidence = history.evidence(call)
+    call.result = DELETED
+    new_evidence = history.evidence(call)
 
     def without_result(block: Json) -> Json:
-        return block | {"content": DELETED} if block.get("tool_use_id") in call_ids else block
+        if block["type"] == "text":
+            return block | {"text": block["text"].replace(old_evidence, new_evidence)}
+        return block | {"content": DELETED} if block.get("tool_use_id") == call.id else block
 
-    for call in state.run.calls if state.run else ():
-        if call.id in call_ids:
-            call.result = DELETED
+    for reply in state.replies.values():
+        reply.prompt = reply.prompt.replace(old_evidence, new_evidence)
     for memory in state.memories.values():
         _rewrite(memory, without_result)
 

@@ -179,3 +179,20 @@ async def test_a_deletion_where_the_bot_was_never_asked_is_not_kept(world):
     await thread.delete(thread.root)
     with world.redis.client() as client:
         assert client.keys(f"*{thread.ts}*") == []
+
+
+async def test_a_deleted_answer_leaves_the_agent_that_asked_and_the_validators_evidence(world):
+    world.claude.when("You lead.", call("ask_user", question="Which password?"), "Logged in.")
+    world.claude.when("You review.", "verdict: pass")
+    await world.start(CHECKED_TEAM)
+    thread = await world.ask("log in")
+    await thread.card("Which password?")
+    answer = await thread.ask(SECRET)
+    await thread.shows("Verified in round 1")
+    assert holds(world.claude.asked("You review.")[-1])
+
+    await thread.delete(answer)
+    await thread.ask("go on")
+
+    await thread.shows("Verified in round 1", times=2)
+    assert [holds(world.claude.asked(agent)[-1]) for agent in ("You lead.", "You review.")] == [False, False]

@@ -7,7 +7,7 @@ from bot.thread.folds.base import Fold, handles
 from bot.thread.runs import requests
 from bot.thread.versions import is_newer
 from pipelines.engine import removal
-from pipelines.engine.records import Run
+from pipelines.engine.records import Call, Run
 from pipelines.engine.state import State
 from pipelines.events import Msg
 
@@ -29,7 +29,7 @@ class HeardMessages(Fold):
         self.versions: dict[str, t.Version] = {}  # the newest of each message
         self.deleted: set[str] = set()
         self.answers: list[GivenAnswer] = []
-        self._quoted_in: dict[str, list[str]] = {}  # for a message that settled cards, the ids of their calls
+        self._quoted_in: dict[str, list[Call]] = {}  # for a message that settled cards, their calls
         self.caught_up = ""  # no message up to this one is missing
         self.speakers: set[str] = set()
         self.askers: set[str] = set()
@@ -80,13 +80,14 @@ class HeardMessages(Fold):
     def _on_deleted(self, event: t.MessageDeleted) -> None:
         self.deleted.add(event.ts)
         removal.remove_messages(self._state, lambda msg: _is(event.ts, msg))
-        if call_ids := self._quoted_in.pop(event.ts, None):
-            removal.remove_results(self._state, call_ids)
+        for call in self._quoted_in.pop(event.ts, []):
+            removal.remove_result(self._state, call)
 
     @handles(t.MessageUsed)
     def _on_message_used(self, event: t.MessageUsed) -> None:
         self._note(event.ts, event.user, addressed=True)
-        self._quoted_in[event.ts] = event.call_ids
+        calls = self._state.run.calls if self._state.run else []
+        self._quoted_in[event.ts] = [call for call in calls if call.id in event.call_ids]
         self.contributors.add(event.user)
         self._state.forget_refusals()
 
