@@ -96,6 +96,8 @@ class EventListener:
         thread_ts, deletion = parsed
         channel = event["channel"]
         root = thread_ts or await self.catalog.root_of(channel, deletion.ts) or deletion.ts
+        if parse.may_overtake_request(event, self.slack.me):
+            await self.submitter.submit(self._thread(channel, root), deletion)
         threads = {self._thread(channel, root)}
         if root == deletion.ts:
             threads.add(await self._routed(channel, deletion.ts))

@@ -145,6 +145,15 @@ def parse_deletion(event: Json) -> tuple[str, Deletion]:
 
 
 @unless_malformed
+def may_overtake_request(event: Json, me: Identity) -> bool:
+    """Whether the deleted message was addressed to the bot so recently that Slack may still deliver it."""
+    message = parse_message(event["previous_message"] | {"channel_type": event.get("channel_type")}, me)
+    if not message or not message.direct:
+        return False
+    return float(event["event_ts"]) - float(message.edited or message.ts) <= RETRIED_FOR
+
+
+@unless_malformed
 def parse_session_stop(event: Json, me: Identity) -> tuple[ThreadId, Stop]:
     """Slack's own stop button."""
     thread = ThreadId(me.team, checked_id(event["channel"]), checked_ts(event["thread_ts"]))

@@ -196,3 +196,18 @@ async def test_a_deleted_answer_leaves_the_agent_that_asked_and_the_validators_e
 
     await thread.shows("Verified in round 1", times=2)
     assert [holds(world.claude.asked(agent)[-1]) for agent in ("You lead.", "You review.")] == [False, False]
+
+
+async def test_a_request_that_arrives_after_its_deletion_starts_nothing(world):
+    await world.start(CONFIG)
+    with world.held_back() as events:
+        thread = await world.ask(f"try {SECRET}")
+        await thread.delete(thread.root)
+        direct = await world.dm(f"try {SECRET}")
+        await direct.delete(direct.root)
+
+    await world.deliver(*reversed(events))
+
+    await at_rest(world)
+    assert world.claude.requests == []
+    assert world.slack.called("chat.postMessage") == []

@@ -61,7 +61,7 @@ def on_change(
 def on_deletion(state: ThreadState, thread: ThreadId, deletion: Deletion) -> list[e.Event]:
     if deletion.ts in state.outbox.posts:
         return [t.PostDeleted(ts=deletion.ts)]
-    if deletion.ts in state.outbox.known or deletion.ts in state.heard.deleted or not state.messages:
+    if deletion.ts in state.outbox.known or deletion.ts in state.heard.deleted:
         return []
     events: list[e.Event] = [t.MessageDeleted(ts=deletion.ts)]
     is_live_request = state.live is not None and requests(state.live)[0].ts == deletion.ts
