@@ -113,7 +113,7 @@ class State:
             return
         if msg.role == "request":
             self.forget_refusals()
-            if self.next_request is None:
+            if self.next_request is None and _may_start_run(msg):
                 self.next_request = len(self.messages)
             if self.live:
                 self.live.requests.append(msg)
@@ -134,7 +134,7 @@ class State:
 
     def _first_request_from(self, start: int) -> int | None:
         positions = range(start, len(self.messages))
-        return next((at for at in positions if self.messages[at].role == "request"), None)
+        return next((at for at in positions if _may_start_run(self.messages[at])), None)
 
     # Replies
 
@@ -381,6 +381,11 @@ class State:
                 reply.memory.pending += map(history.result_block, reply.batch.values())
             reply.batch = {}
         self.on_call_done(call, was_running=was_running)
+
+
+def _may_start_run(msg: e.Msg) -> bool:
+    """A message that the live run must read belongs to that run, even if the run fails first."""
+    return msg.role == "request" and not msg.must_be_read
 
 
 def _add_call(run: Run, reply: Reply, call_id: str, name: str, arguments: Json) -> Call:

@@ -150,3 +150,20 @@ async def test_a_file_that_only_the_second_event_has_is_read_before_the_run_ends
     assert "I see no file." not in thread.text
     _, second = world.claude.requests
     assert second.text.count("KeyError in checkout") == 1
+
+
+async def test_an_edit_starts_no_run_when_the_run_fails_before_reading_it(world):
+    world.claude.when("", call("lookup", query="api"), "Done.")
+    lookup = world.tools.hold("lookup")
+    await world.start(CONFIG)
+    thread = await world.ask("look at the api")
+    await lookup.reached()
+    await thread.edit(thread.root, f"{MENTION} look at the web")
+    await world.taken_in(thread)
+
+    world.claude.when("", HttpError(400, "That will not do"), "Done.")
+    lookup.release()
+
+    await thread.shows("That will not do")
+    await at_rest(world)
+    assert len(world.claude.requests) == 2
