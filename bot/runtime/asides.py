@@ -81,8 +81,8 @@ class AsideJob:
         self.host.driver.send(*events)
 
     def _is_dropped(self, asked: t.AsideAsked, deleted: int) -> bool:
-        """A stop ends an aside. After a deletion it starts again, since it may have been told the deleted message."""
-        return asked.msg.ts not in self.state.asides.waiting or len(self.state.heard.deleted) != deleted
+        """A stop ends an aside. It starts again if its message changes, or if one that it may know is deleted."""
+        return self.state.asides.waiting.get(asked.msg.ts) is not asked or len(self.state.heard.deleted) != deleted
 
     async def _wait_for(self, aside: "_AsideHost", until: Callable[[], bool]) -> None:
         deadline = time.monotonic() + MAX_SECONDS

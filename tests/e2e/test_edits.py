@@ -167,3 +167,23 @@ async def test_an_edit_starts_no_run_when_the_run_fails_before_reading_it(world)
     await thread.shows("That will not do")
     await at_rest(world)
     assert len(world.claude.requests) == 2
+
+
+async def test_an_aside_starts_again_with_the_new_version_of_its_message(world):
+    stale = Held(call("tell_team", withdraw=True))
+    world.claude.when("", call("deploy", service="api"), "I will wait.")
+    world.claude.when(ASIDE, stale, call("tell_team", withdraw=True))
+    await world.start(CONFIG)
+    thread = await world.ask("ship the api")
+    await thread.card()
+    message = await thread.ask("wait until Friday", attach=TRACE)
+    await stale.reached()
+
+    await thread.edit(message, f"{MENTION} wait until Monday")
+    await world.taken_in(thread)
+    stale.release()
+
+    await thread.shows("I will wait.")
+    for request in (world.claude.asked(ASIDE)[-1], world.claude.requests[-1]):
+        assert "wait until Friday" not in request.text
+        assert request.text.count("wait until Monday") == request.text.count("KeyError in checkout") == 1

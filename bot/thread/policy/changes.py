@@ -26,12 +26,12 @@ def is_change(state: ThreadState, message: Message) -> bool:
 
 
 def new_content(state: ThreadState, message: Message) -> Message | None:
-    """The changed message with only those files that are new, or None if it brings nothing to tell."""
+    """The changed message without the files that stay in the conversation, or None if it brings nothing to tell."""
     version = version_of(message)
     known = state.heard.versions.get(message.ts)
     if not is_newer(version, known) or (known and known.digest == version.digest):
         return None
-    known_files = known.files if known else []
+    known_files = known.files if known and not _waits_for_aside(state, message.ts) else []
     return message.model_copy(update={"files": [file for file in message.files if file["id"] not in known_files]})
 
 
@@ -49,6 +49,8 @@ def on_change(
         return [changed]
 
     events = [*sharing_note(state, message.shared), changed]
+    if _waits_for_aside(state, message.ts):  # the team has not heard it, so the aside simply starts again
+        return [*events, t.AsideAsked(msg=msg.model_copy(update={"version": version}))]
     msg = msg.model_copy(update={"content": _marked(msg), "version": None})
     if _corrects_live_run(state, version, known, message) and rights.may_ask(state, facts, person):
         correction = msg.model_copy(update={"for_everyone": True, "must_be_read": True})
@@ -76,6 +78,11 @@ def on_thread_gone(state: ThreadState, thread: ThreadId) -> list[e.Event]:
     """Slack has put a reply at the top of the channel, which shows that the thread no longer exists."""
     events = [t.MessageDeleted(ts=thread.ts), t.ThreadGone()]
     return [*events, e.UserInterruptEvent(reason="because its thread was deleted")] if state.live else events
+
+
+def _waits_for_aside(state: ThreadState, ts: str) -> bool:
+    asked = state.asides.waiting.get(ts)
+    return asked is not None and not asked.alerts
 
 
 def _corrects_live_run(state: ThreadState, version: t.Version, known: t.Version | None, message: Message) -> bool:
