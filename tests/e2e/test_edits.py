@@ -187,3 +187,39 @@ async def test_an_aside_starts_again_with_the_new_version_of_its_message(world):
     for request in (world.claude.asked(ASIDE)[-1], world.claude.requests[-1]):
         assert "wait until Friday" not in request.text
         assert request.text.count("wait until Monday") == request.text.count("KeyError in checkout") == 1
+
+
+async def test_a_file_that_only_the_second_event_of_an_answer_has_is_read(world):
+    world.claude.when("You lead.", steps(call("ask_user", question="Which error?"), "Thank you."))
+    await world.start(TEAM)
+    thread = await world.ask("help")
+    await thread.card("Which error?")
+    with world.held_back() as events:
+        await thread.ask("this one", attach=TRACE)
+    bare, full = without_files(events)
+
+    await world.deliver(bare)
+    await thread.shows("Thank you.")
+    await world.deliver(full)
+    await thread.ask("go on")
+
+    assert "KeyError in checkout" in (await world.claude.hears("go on")).text
+
+
+async def test_a_comment_that_is_edited_into_a_request_is_not_told_again_in_its_old_words(world):
+    working = Held(call("lookup", query="api"))
+    world.claude.when("", working, "Done.")
+    await world.start(CONFIG)
+    thread = await world.ask("look at the api")
+    await working.reached()
+    comment = await thread.say("use eu-west", BOB)
+    await world.taken_in(thread)
+
+    await thread.edit(comment, f"{MENTION} use eu-north")
+    await world.taken_in(thread)
+    working.release()
+    await thread.shows("Done.")
+    await thread.ask("go on")
+
+    told = (await world.claude.hears("go on")).text
+    assert (told.count("use eu-west"), told.count("use eu-north")) == (0, 1)

@@ -12,6 +12,7 @@ from bot.thread.policy.common import PolicyResult, as_request, guest_note, is_ov
 from bot.thread.policy.questions import answer_with_text
 from bot.thread.rights import Facts, Person
 from bot.thread.state import ThreadState
+from bot.thread.versions import is_newer
 from pipelines.events import Event
 
 
@@ -85,11 +86,21 @@ def _on_accepted(state: ThreadState, facts: Facts, person: Person, read: ReadMes
     text = message.text or ("(see the file in their message)" if message.files else "")
     answer = answer_with_text(state, facts, person, message.ts, text) if text else []
     if answer and not message.files:  # files can reach the model only in a request
-        return answer
+        return [*_new_version(state, read), *answer]
+    replaced = _new_version(state, read) if state.live and message.ts in state.heard.seen else []
     if not answer and starts_aside(state, facts, person):
-        return [t.AsideAsked(msg=read.msg)]
+        return [*replaced, t.AsideAsked(msg=read.msg)]
     request = t.MessageHeard(msg=as_request(state, read.msg), caught_up=read.earlier is not None)
-    return [*_earlier(read), *_old_reactions(state, read), request, *answer]
+    return [*_earlier(read), *_old_reactions(state, read), *replaced, request, *answer]
+
+
+def _new_version(state: ThreadState, read: ReadMessage) -> list[Event]:
+    """Record the version, so that a fuller one is noticed, and an older one that is held as context is never told."""
+    version = read.msg.version
+    known = state.heard.versions.get(read.msg.ts)
+    if not version or (known and not is_newer(version, known)):
+        return []
+    return [t.MessageChanged(ts=read.msg.ts, version=version, replaces=known is not None)]
 
 
 def _as_context_if_wanted(state: ThreadState, read: ReadMessage) -> list[Event]:
