@@ -138,7 +138,7 @@ class InputHandler:
 
     async def _judge_new_message(self, message: Message, person: Person, reader: MessageReader) -> PolicyResult:
         if await self._is_request(message, person):
-            self._take_slot(message.ts)
+            self._take_slot(policy.addressed_at(self.state, message))
             read = await self._read_request(reader, message)
             await self.host.load_instructions()
         else:

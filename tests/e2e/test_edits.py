@@ -223,3 +223,17 @@ async def test_a_comment_that_is_edited_into_a_request_is_not_told_again_in_its_
 
     told = (await world.claude.hears("go on")).text
     assert (told.count("use eu-west"), told.count("use eu-north")) == (0, 1)
+
+
+async def test_a_mention_that_is_added_after_a_stop_is_a_request(world):
+    world.claude.when("", call("deploy", service="api"), "The disk is fine.")
+    await world.start(CONFIG)
+    thread = await world.ask("ship the api")
+    await thread.card()
+    comment = await thread.say("check the disk first", BOB)
+    await thread.say("stop")
+    await thread.shows("Stopped")
+
+    await thread.edit(comment, f"{MENTION} check the disk first")
+
+    await thread.shows("The disk is fine.")

@@ -8,7 +8,7 @@ from bot.thread.policy.cards import next_deadline, update_cards
 from bot.thread.policy.changes import is_change, new_content, on_change, on_deletion, on_thread_gone
 from bot.thread.policy.clicks import on_click
 from bot.thread.policy.common import PolicyResult, is_overtaken
-from bot.thread.policy.messages import ReadMessage, Refusal, is_addressed, on_message, refusal
+from bot.thread.policy.messages import ReadMessage, Refusal, addressed_at, is_addressed, on_message, refusal
 from bot.thread.policy.new_cards import lacks_caps, lacks_preview
 from bot.thread.policy.questions import choice_equal_to
 from bot.thread.policy.stops import on_stop
@@ -18,6 +18,7 @@ __all__ = [
     "PolicyResult",
     "ReadMessage",
     "Refusal",
+    "addressed_at",
     "aside_for_alerts",
     "choice_equal_to",
     "is_addressed",

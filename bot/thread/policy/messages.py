@@ -39,7 +39,7 @@ def on_message(state: ThreadState, facts: Facts, person: Person, read: ReadMessa
         result = PolicyResult(_as_context_if_wanted(state, read))
     elif refused := refusal(state, facts, person, read.message):
         result = _on_refused(state, facts, person, read, refused)
-    elif is_overtaken(state, read.msg.ts):
+    elif is_overtaken(state, addressed_at(state, read.message)):
         result = PolicyResult(_as_context(state, read) + overtaken_notice(state))
     else:
         result = PolicyResult(_on_accepted(state, facts, person, read))
@@ -60,6 +60,11 @@ def is_addressed(state: ThreadState, facts: Facts, message: Message, earlier: Se
     speakers = state.heard.speakers | {other.user for other in earlier if other.user}
     is_alone_with_bot = speakers == {message.user} and message.user in state.heard.askers
     return follow == "all" or (follow == "auto" and is_alone_with_bot)
+
+
+def addressed_at(state: ThreadState, message: Message) -> str:
+    """The ts at which the message became a request. One that was heard as context did so when it was edited."""
+    return message.edited if message.edited and message.ts in state.heard.seen else message.ts
 
 
 def refusal(state: ThreadState, facts: Facts, person: Person, message: Message) -> Refusal | None:
