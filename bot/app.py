@@ -42,6 +42,7 @@ from bot.storage.caps import CapLedger
 from bot.storage.catalog import Catalog
 from bot.storage.database import OUTAGE, Database, connect
 from bot.storage.embedded import redis_url
+from bot.storage.groups import GroupLists
 from bot.storage.items import NoteStore
 from bot.storage.queue import RunQueue
 from bot.storage.quota import Quota
@@ -96,7 +97,7 @@ async def serving(
         database = await enter(connect(await enter(redis_url(settings, create=True))))
         await database.require_durability(allow_volatile=settings.allow_volatile_redis)
 
-        people = People(slack)
+        people = People(slack, Quota(database), GroupLists(database))
         registry = Registry(
             config,
             folder,

@@ -4,20 +4,25 @@ import asyncio
 import math
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from cachetools import FIFOCache
 
 from bot.config.schema import is_group
+from bot.slack import rates
 from bot.slack.client import Slack
-from bot.slack.errors import RefusedError, SlackError
-from bot.slack.payloads import SLACKBOT, Identity, storable
+from bot.slack.errors import RefusedError, SlackError, ThrottledError
+from bot.slack.payloads import SLACK_ITSELF, Identity, storable
+from bot.storage.groups import GroupList, GroupLists
+from bot.storage.quota import Quota
 from bot.thread.rights import Person
 from pipelines.tools.base import Json
 
 # For how many seconds an answer from Slack is taken as true
 USER_AGE = 60
-GROUP_AGE = 30  # a click always fetches its card's groups afresh
+GROUP_AGE = 30  # a click fetches its card's groups afresh
+BUSY_AGE = 5  # for a group that should be fetched afresh, while there is no quota to spare
 ASKERS_AGE = 5  # for the askers' groups, when a requester decides a card
 STALE_AGE = 300  # for any of these, while Slack is not answering
 MAX_USERS = 10_000
@@ -31,13 +36,17 @@ class _Fetched(NamedTuple):
 class People:
     """Asks Slack about users and groups, and remembers the answers for all threads."""
 
-    def __init__(self, slack: Slack) -> None:
+    def __init__(self, slack: Slack, quota: Quota | None = None, group_lists: GroupLists | None = None) -> None:
+        """Without `quota` and `group_lists`, as in `doctor`, each list that is due is fetched."""
         self._slack = slack
+        self._quota = quota
+        self._group_lists = group_lists
         self._users = FIFOCache[str, _Fetched](MAX_USERS)
         self._fetching: dict[str, asyncio.Task[Person]] = {}
         self.groups: dict[str, frozenset[str]] = {}
         self._groups_fetched_at: dict[str, float] = {}
         self._failed_groups: set[str] = set()  # those whose last fetch failed
+        self._groups_on_their_way: dict[str, asyncio.Event] = {}
 
     # Users
 
@@ -103,7 +112,8 @@ class People:
     async def load_groups(self, names: Iterable[str], age: float, *, strictly: bool = False) -> None:
         """Have `groups` hold these groups' members, as they were at most `age` seconds ago. Users are passed over.
 
-        Unless `strictly`, an older list will do while Slack is not answering.
+        Slack lists a group only 20 times a minute. Near that limit, a list of up to `BUSY_AGE` will always do.
+        Unless `strictly`, an older one will do while Slack is not answering.
         """
         groups = {name for name in names if is_group(name)}
         stale = {group for group in groups if self._age_of(group) >= age}
@@ -116,19 +126,58 @@ class People:
         return time.monotonic() - self._groups_fetched_at.get(group, -math.inf)
 
     async def _load_group(self, group: str, strictly: bool) -> None:
-        asked_at = time.monotonic()
+        is_busy = bool(self._quota and await self._quota.take_spare(rates.GROUP_LISTS))
+        if is_busy and await self._find_recent_list(group):
+            return
+        done = self._groups_on_their_way[group] = asyncio.Event()
+        try:
+            if is_busy and self._quota:
+                await self._quota.take(rates.GROUP_LISTS)
+            await self._fetch_group(group, strictly)
+        finally:
+            done.set()
+        if is_busy and self._group_lists and group in self.groups:
+            await self._group_lists.put(group, GroupList(list(self.groups[group]), BUSY_AGE - self._age_of(group)))
+
+    async def _find_recent_list(self, group: str) -> bool:
+        """Whether there is a list younger than `BUSY_AGE`: here, at another replica, or about to arrive."""
+        if self._age_of(group) >= BUSY_AGE and self._group_lists:
+            asked_at = time.monotonic()
+            listed = await self._group_lists.get(group)
+            if listed and self._age_of(group) >= BUSY_AGE:
+                self._keep_group(group, listed.members, asked_at + listed.good_for - BUSY_AGE)
+        if self._age_of(group) >= BUSY_AGE and (done := self._groups_on_their_way.get(group)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await done.wait()
+        return self._age_of(group) < BUSY_AGE
+
+    async def _fetch_group(self, group: str, strictly: bool) -> None:
+        if self._age_of(group) < BUSY_AGE:
+            try:
+                await self._ask_for_members(group, retry_for=0)
+                return
+            except SlackError as error:
+                if isinstance(error, ThrottledError) and error.code == "ratelimited":
+                    return
         has_fallback = not strictly and self._age_of(group) < STALE_AGE
-        retry_for = 1 if has_fallback else math.inf
+        try:
+            await self._ask_for_members(group, retry_for=1 if has_fallback else math.inf)
+        except SlackError:
+            self._failed_groups.add(group)
+
+    async def _ask_for_members(self, group: str, retry_for: float) -> None:
+        asked_at = time.monotonic()
         try:
             members = (await self._slack.call_with_retry("usergroups.users.list", retry_for, usergroup=group))["users"]
         except RefusedError:
             members = []
-        except SlackError:
-            self._failed_groups.add(group)
-            return
         self._failed_groups.discard(group)
+        self._keep_group(group, members, asked_at)
+
+    def _keep_group(self, group: str, members: list[str], fetched_at: float) -> None:
         self.groups[group] = frozenset(members)
-        self._groups_fetched_at[group] = asked_at
+        self._groups_fetched_at[group] = fetched_at
 
 
 def _person(user: str, info: Json, me: Identity) -> Person:
@@ -138,7 +187,7 @@ def _person(user: str, info: Json, me: Identity) -> Person:
     return Person(
         id=user,
         name=storable(profile.get("display_name") or profile.get("real_name") or info.get("name") or user),
-        human=not (info.get("is_bot") or info.get("is_app_user") or user == SLACKBOT),
+        human=not (info.get("is_bot") or info.get("is_app_user") or user in SLACK_ITSELF),
         insider=is_colleague and not (info.get("is_stranger") or info.get("deleted")),
         guest=bool(info.get("is_restricted") or info.get("is_ultra_restricted")),
         timezone=storable(info.get("tz") or ""),

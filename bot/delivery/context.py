@@ -10,7 +10,7 @@ from bot.slack.blocks import Piece
 from bot.slack.client import Slack
 from bot.storage.journal import Journal
 from bot.storage.quota import Quota
-from bot.thread.entries import Entry
+from bot.thread.entries import Entry, TaskList
 from bot.thread.inputs import StrayPost, ThreadId
 from bot.thread.runs import requester
 from bot.thread.state import ThreadState
@@ -35,6 +35,7 @@ class DeliveryContext:
     people: People
     report_stray: Callable[[StrayPost], None]  # to whichever worker has the thread by then
     names: dict[str, str] = field(default_factory=dict)  # by id; none changes, since a stream cannot take one back
+    stream_set_status: bool = False  # starting a stream sets `processing`; true until the status's job has noted it
     _last_drawn: tuple[Entry, str, int] | None = None  # the entry, its look, and how many names were known
     _last_pieces: list[Piece] = field(default_factory=list)
 
@@ -71,6 +72,14 @@ class DeliveryContext:
             self._last_pieces = posts.pieces(entry, self.thread, self._permalink, self.names)
             self._last_drawn = entry, entry.look, len(self.names)
         return self._last_pieces
+
+    def plan_posted_by(self) -> float:
+        """If the task list is on its way to Slack, the time until which an answer waits for it. Otherwise 0."""
+        outbox = self.state.outbox
+        started = outbox.unconfirmed.get("progress")
+        if started and any(isinstance(entry, TaskList) for entry in outbox.in_lane("progress")):
+            return started.at + PROGRESS_TIMEOUT
+        return 0
 
     def requesters(self) -> list[str]:
         """Who asked for the latest run: one person, or the members of the group that owns its alert."""

@@ -24,10 +24,15 @@ class ProgressSender(Sender):
     def _waiting(self) -> list[Entry]:
         if self._outbox.is_shared or self._outbox.is_thread_gone:
             return []
-        waiting = super()._waiting()
-        if self._context.driver.idle or "plan" in self._slack.missing_features:
-            return [entry for entry in waiting if not isinstance(entry, TaskList)]
-        return waiting
+        return [entry for entry in super()._waiting() if not isinstance(entry, TaskList) or self._may_post_plan(entry)]
+
+    def _may_post_plan(self, plan: TaskList) -> bool:
+        """It comes before the answer or not at all. A stream holds the answer's place from its start."""
+        started = self._outbox.unconfirmed.get("thread")
+        is_streaming = bool(self._outbox.stream or (started and started.stream))
+        if plan.is_too_late or is_streaming:
+            return False
+        return not self._context.driver.idle and "plan" not in self._slack.missing_features
 
     def _wanted_at(self, waiting: list[Entry]) -> float:
         return max(self._spare_quota_at, waiting[0].at + DELAY)

@@ -1,19 +1,27 @@
 """Updates a post when what it shows has changed: a card's votes or result, a draft that passed, or the task list."""
 
 import time
+from typing import NamedTuple
 
 from bot.delivery.context import DeliveryContext
 from bot.delivery.forms import Form, message_arguments
 from bot.delivery.retrying import RetryingJob
+from bot.delivery.sender import MAX_FAILURES
 from bot.slack import rates
 from bot.slack.blocks import Piece
 from bot.slack.errors import RefusedError
 from bot.thread import events as t
 from bot.thread.entries import Sent
+from pipelines.backoff import backoff
 
 PROGRESS_EVERY = 3  # seconds, as Slack asks
 MAX_TEXT_BYTES = 4_000  # in an update
-_GONE = ("message_not_found", "edit_window_closed", "cant_update_message", "channel_not_found", "is_archived")
+_GONE = ("message_not_found", "edit_window_closed", "cant_update_message")
+
+
+class _Retry(NamedTuple):
+    failures: int = 0
+    at: float = 0
 
 
 class Redrawer(RetryingJob):
@@ -23,6 +31,7 @@ class Redrawer(RetryingJob):
         super().__init__(context)
         self._for_progress = for_progress
         self._spare_quota_at = 0.0
+        self._retries: dict[Sent, _Retry] = {}  # for each post, so that one that is refused holds up no other
 
     def due(self) -> float | None:
         stale = self._stale()
@@ -33,6 +42,8 @@ class Redrawer(RetryingJob):
         return [sent for sent in posts if _is_progress(sent) == self._for_progress and sent.is_stale]
 
     def _wanted_at(self, sent: Sent) -> float:
+        if retry := self._retries.get(sent):
+            return max(retry.at, self._spare_quota_at if self._is_optional(sent) else 0)
         if not self._shows_more_progress(sent):
             return sent.redraw_from
         return max(sent.at + PROGRESS_EVERY, self._spare_quota_at if self._is_optional(sent) else 0)
@@ -59,7 +70,14 @@ class Redrawer(RetryingJob):
         looks = sent.current_looks
         pieces = self._draw(sent)
         await context.journal.flush()  # Slack must not show a decision that the log could still lose
-        await self._update(sent, pieces)
+        try:
+            await self._update(sent, pieces)
+        except RefusedError:
+            failures = self._retries.get(sent, _Retry()).failures + 1
+            if failures <= MAX_FAILURES:
+                self._retries[sent] = _Retry(failures, time.time() + backoff(failures, first=0.5, longest=10))
+                return
+        self._retries.pop(sent, None)
         context.log(t.Redrawn(channel=sent.channel, ts=sent.ts, looks=looks))
 
     def _draw(self, sent: Sent) -> list[Piece]:
@@ -70,10 +88,10 @@ class Redrawer(RetryingJob):
         return pieces
 
     async def _update(self, sent: Sent, pieces: list[Piece]) -> None:
-        """Try each form in turn. If Slack takes none, the post stays as it was."""
+        """Try each form in turn. If Slack takes none, the post stays as it was. A refusal that may pass is raised."""
         context = self._context
         channel = sent.channel or context.thread.channel
-        for form in [Form.FORMATTED] if self._for_progress else list(Form):
+        for form in self._forms(pieces):
             message = message_arguments(pieces, form)
             if len(message["text"].encode()) > MAX_TEXT_BYTES:
                 return
@@ -83,8 +101,17 @@ class Redrawer(RetryingJob):
             except RefusedError as error:
                 if error.code == "message_not_found" and not sent.channel:
                     context.log(t.PostDeleted(ts=sent.ts))
-                if error.code in _GONE:
+                if error.code in _GONE or error.is_about_access:
                     return
+                if not error.is_about_content:
+                    raise
+
+    def _forms(self, pieces: list[Piece]) -> list[Form]:
+        """An open card that is out of date is of more use than one without buttons."""
+        if self._for_progress:
+            return [Form.FORMATTED]
+        has_buttons = any(block["type"] == "actions" for piece in pieces for block in piece.blocks)
+        return [Form.FORMATTED, Form.PLAIN] if has_buttons else list(Form)
 
 
 def _is_progress(sent: Sent) -> bool:

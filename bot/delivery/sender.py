@@ -25,6 +25,8 @@ from pipelines.tools.base import File, Json
 CLOCK_SKEW = 60  # seconds by which Slack's clock may be behind ours
 MAX_MERGED = 12  # entries in one message
 MAX_FAILURES = 8  # about 45 s of trying, for a refusal that may pass
+SHARE_WAIT = 8  # seconds that Slack gets to show a file, before what follows it is posted
+UNCONFIRMED_SHARE_WAIT = 2  # the same for a file that Slack may not have taken, before it is looked for
 _BAD_FILE = ("file_", "missing_scope", "storage_", "blocked_", "malware_")
 
 
@@ -43,6 +45,7 @@ class Sender(ABC):
         self._form = Form.FORMATTED
         self._failures = 0
         self._upload_failures = 0  # counted apart, so that trouble with files uses up no post's attempts
+        self._waits_for_files = True  # false after a wait in vain, so that many files delay a post no more than one
 
     @property
     def has_unconfirmed_post(self) -> bool:
@@ -157,8 +160,9 @@ class Sender(ABC):
     async def _upload(self, entry: Entry, file: File, channel: str = "") -> None:
         """Share a file in the thread, or else in `channel`. It is retried for as long as a post would be."""
         label = str(Label(entry.key, piece=0, pieces=1, look=""))
+        file_id = ""
         try:
-            await self._share(file, label, channel)
+            file_id = await self._share(file, label, channel)
         except SlackError as error:
             if not isinstance(error, RefusedError) or self._upload_may_pass(error):
                 self._upload_failures += 1
@@ -172,8 +176,11 @@ class Sender(ABC):
                 self._context.log(t.NoticeAdded(text=text))
         self._upload_failures = 0
         self._context.log(t.PostEnded(lane=self.lane, labels=[label]))
+        if file_id and self._waits_for_files:
+            await self._context.journal.flush()  # after a crash in the wait, the file could not be found yet
+            self._waits_for_files = await self._slack.wait_until_shared(file_id, SHARE_WAIT)
 
-    async def _share(self, file: File, label: str, channel: str) -> None:
+    async def _share(self, file: File, label: str, channel: str) -> str:
         context = self._context
         file_id = await self._slack.upload(file.name, file.content or b"\n")  # Slack refuses an empty file
         await context.log_and_store(t.PostStarted(lane=self.lane, channel=channel, file=file_id, label=label))
@@ -184,6 +191,7 @@ class Sender(ABC):
         except (RefusedError, ThrottledError):
             context.log(t.PostEnded(lane=self.lane))
             raise
+        return file_id
 
     def _upload_may_pass(self, error: RefusedError) -> bool:
         is_final = error.is_about_access or error.is_about_content or error.code.startswith(_BAD_FILE)
@@ -196,6 +204,7 @@ class Sender(ABC):
     def _start_afresh(self) -> None:
         self._form = Form.FORMATTED
         self._failures = 0
+        self._waits_for_files = True
 
     def _next_message(self, entries: list[Entry]) -> tuple[list[Piece], list[Label]]:
         """The unposted pieces that fit one message. After a refusal, an entry goes alone so that it harms no other."""
@@ -219,6 +228,8 @@ class Sender(ABC):
     async def _look_for(self, started: t.PostStarted) -> None:
         """Find out from Slack whether an unconfirmed post exists, and log the answer."""
         context = self._context
+        if started.file and (wait := started.at + UNCONFIRMED_SHARE_WAIT - time.time()) > 0:
+            await self._slack.wait_until_shared(started.file, wait)
         ended = t.PostEnded(lane=self.lane)
         for post in await self._unconfirmed_posts_since(started):
             if labels := self._labels_if_owed(post, started):

@@ -2,6 +2,7 @@
 
 The status is `processing` while a run works, `suspended` while it waits for a person, and `active` between runs. Only
 `processing` misleads if it stays. So it is set only on spare quota, and leaving it is the only change that is retried.
+Starting a stream sets it too.
 """
 
 from typing import Literal
@@ -34,7 +35,8 @@ class StatusUpdater(RetryingJob):
         self._greeted_run = context.state.run
 
     def due(self) -> float | None:
-        return None if self._wanted() == self._handled else self._not_before
+        is_settled = self._wanted() == self._handled and not self._context.stream_set_status
+        return None if is_settled else self._not_before
 
     def _wanted(self) -> Status | None:
         state = self._context.state
@@ -46,6 +48,10 @@ class StatusUpdater(RetryingJob):
         return "suspended" if state.live else "active"
 
     async def _attempt(self) -> None:
+        if self._context.stream_set_status:
+            self._context.stream_set_status = False
+            self._shown = "processing"
+            self._handled = "processing"
         wanted = self._wanted()
         run = self._context.state.run
         if run and wanted and await self._is_worth_setting(wanted):

@@ -118,7 +118,8 @@ class Stream:
         bucket = rates.APPENDS if writing.ts else rates.STREAMS
         wait = await self._context.quota.take_spare(bucket) if new_text.strip() else 0
         writing.next_push_at = time.time() + max(wait, EVERY)
-        if wait or writing.reply.ending:
+        would_overtake_plan = not writing.ts and time.time() < self._context.plan_posted_by()
+        if wait or writing.reply.ending or would_overtake_plan:
             return
         try:
             if new_text.strip():
@@ -201,11 +202,14 @@ class Stream:
                 chunks=_chunks(f"_{posts.DRAFT}_\n\n{text}" if writing.reply.parent else text),
             )
         except SlackError as error:
-            if not isinstance(error, UnclearError):
+            if isinstance(error, UnclearError):
+                context.stream_set_status = True
+            else:
                 context.log(t.PostEnded())
             if isinstance(error, RefusedError) and error.code in _UNAVAILABLE:
                 self._slack.missing_features.add("stream")
             raise
+        context.stream_set_status = True
         writing.ts = answer["ts"]
         context.log(t.StreamChanged(ts=writing.ts))
 

@@ -45,6 +45,8 @@ class ThreadSender(Sender):
         return [entry for entry in takewhile(_can_be_drawn, waiting) if destination(state, entry) != "undecided"]
 
     def _wanted_at(self, waiting: list[Entry]) -> float:
+        if any(isinstance(entry, Answer | Failure) for entry in waiting):
+            return self._context.plan_posted_by()
         if any(entry.urgent or not self._belongs_here(entry) for entry in waiting):
             return 0
         return min(self._spare_quota_at, waiting[0].at + SUMMARY_DELAY)
@@ -91,6 +93,8 @@ class ThreadSender(Sender):
         return not wait
 
     def _can_be_merged(self, entry: Entry) -> bool:
+        if isinstance(entry, Answer | Failure) and time.time() < self._context.plan_posted_by():
+            return False
         return not isinstance(entry, Upload) and not self._stream.shows(entry) and self._belongs_here(entry)
 
     def _delay_upload(self, seconds: float) -> None:

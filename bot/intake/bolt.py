@@ -2,13 +2,18 @@
 
 import logging
 import re
+from collections.abc import Awaitable, Callable
 
 from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
+from slack_bolt.response import BoltResponse
 
+from bot import observe
 from bot.intake.events import EventListener
 from bot.intake.interactions import InteractionListener
 from bot.slack.client import Slack
+from bot.slack.installation import is_for_us
+from pipelines.tools.base import Json
 
 
 def bolt_app(slack: Slack, signing_secret: str, events: EventListener, interactions: InteractionListener) -> AsyncApp:
@@ -24,6 +29,12 @@ def bolt_app(slack: Slack, signing_secret: str, events: EventListener, interacti
     async def authorize() -> AuthorizeResult:  # Bolt's own would acknowledge and drop an event if Slack failed it
         return authorization
 
+    async def drop_if_not_ours(body: Json, next_: Callable[[], Awaitable[BoltResponse]]) -> BoltResponse:
+        if is_for_us(body, me):
+            return await next_()
+        observe.logger.warning("dropped a payload for another workspace: this server serves only its token's")
+        return BoltResponse(status=200, body="")
+
     logger = logging.getLogger("slack_bolt")
     logger.setLevel(logging.ERROR)  # it warns that `authorize` overrides the token
     app = AsyncApp(
@@ -36,6 +47,7 @@ def bolt_app(slack: Slack, signing_secret: str, events: EventListener, interacti
         ignoring_self_events_enabled=False,  # or it would hide the deletion of a card
         attaching_conversation_kwargs_enabled=False,
     )
+    app.use(drop_if_not_ours)
     anything = re.compile("")
     app.event(anything)(events.on_event)
     app.action(anything)(interactions.on_action)

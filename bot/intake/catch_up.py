@@ -50,17 +50,24 @@ class CatchUp:
     _calls: int = 0
 
     async def keep_running(self) -> None:
-        reported: set[str] = set()
         filling: asyncio.Task[None] | None = None
         while True:
             live = dict(self.sockets.live)
             if live:
                 with suppress(*OUTAGE):
-                    gaps = await self.records.report(live, closed=list(reported - live.keys()))
-                    reported = set(live)
+                    gaps = await self._report(live)
                     if gaps and (not filling or filling.done()):
                         filling = self.tasks.spawn(self._fill(gaps))
             await asyncio.sleep(REPORT_EVERY if live else 0.1)
+
+    async def _report(self, live: dict[str, float]) -> list[bytes]:
+        lost = dict(self.sockets.lost)
+        refreshed = list(self.sockets.refreshed)
+        gaps = await self.records.report(live, lost, refreshed)
+        self.sockets.refreshed.difference_update(refreshed)
+        for name in lost:
+            del self.sockets.lost[name]
+        return gaps
 
     async def _fill(self, gaps: list[bytes]) -> None:
         """If Slack or Redis fails meanwhile, the gaps stay for the next attempt."""

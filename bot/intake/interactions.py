@@ -41,7 +41,7 @@ class InteractionListener:
         pressed = body["actions"][0]
         if pressed.get("action_id") == DELETE:
             self.tasks.spawn(self.home.delete(body["user"]["id"], pressed["value"]))
-        elif action := parse_action(body):
+        elif (action := parse_action(body)) and action.thread.team == self.slack.me.team:
             if action.opens_dialog:
                 await self._open_dialog(action, body["trigger_id"])
             else:

@@ -18,6 +18,7 @@ class WebApi:
     def __init__(self, workspace: Workspace, server: LocalServer) -> None:
         self.workspace = workspace
         self.server = server
+        self._shares: dict[str, Json] = {}  # where each of the bot's files is posted, by its id
 
     def auth_test(self, args: Json) -> Json:
         names = {"team": "Sandbox", "user": "touchline", "url": self.server.url + "/"}
@@ -29,6 +30,8 @@ class WebApi:
 
     def chat_update(self, args: Json) -> Json:
         message = self._own_message(args, "cant_update_message")
+        if self.workspace.channels[args["channel"]]["is_archived"]:
+            raise Refusal("is_inactive")
         if self.workspace.streams.get((args["channel"], args["ts"])) == "open":
             raise Refusal("streaming_state_conflict")
         check_length(4000, args.get("text", "").encode(), "msg_too_long", "text, in bytes,")
@@ -63,6 +66,8 @@ class WebApi:
         self.workspace.message(channel, args["thread_ts"], "cannot_reply_to_message")  # a stream needs its thread
         message = self.workspace.post(channel, args["thread_ts"], FROM_BOT | _streamed([], args))
         self.workspace.streams[channel, message["ts"]] = "open"
+        session = self.workspace.sessions.setdefault((channel, args["thread_ts"]), {"title": ""})
+        session["status"] = "processing"
         return _posted(message)
 
     def chat_appendStream(self, args: Json) -> Json:
@@ -151,7 +156,8 @@ class WebApi:
         return {"view": self.workspace.homes[args["user_id"]]}
 
     def files_info(self, args: Json) -> Json:
-        return {"file": find(self.workspace.files, args["file"], "file_not_found")}
+        file = find(self.workspace.files, args["file"], "file_not_found")
+        return {"file": file | {"shares": self._shares.get(file["id"], {})}}
 
     def files_getUploadURLExternal(self, args: Json) -> Json:
         if int(args["length"]) < 1:
@@ -163,8 +169,15 @@ class WebApi:
         files = [find(self.workspace.files, each["id"], "file_not_found") for each in args["files"]]
         if "channel_id" in args:
             fields = FROM_BOT | {"text": args.get("initial_comment", ""), "files": files}
-            self.workspace.post(self._joined(args["channel_id"]), args.get("thread_ts"), fields)
+            self._share(self._joined(args["channel_id"]), args.get("thread_ts"), fields)
         return {"files": files}
+
+    def _share(self, channel: str, thread_ts: str | None, fields: Json) -> None:
+        """Slack does this a little later, once it has scanned the files."""
+        message = self.workspace.post(channel, thread_ts, fields)
+        kind = "public" if _channel_type(self.workspace.channels[channel]) == "public_channel" else "private"
+        for file in fields["files"]:
+            self._shares[file["id"]] = {kind: {channel: [{"ts": message["ts"], "thread_ts": thread_ts}]}}
 
     def _channel(self, channel: str) -> Json:
         record = find(self.workspace.channels, channel, "channel_not_found")

@@ -1,6 +1,7 @@
 """Slack's Web API, with each failure sorted by what may be done about it."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,10 +16,12 @@ from bot import observe
 from bot.errors import SetupError
 from bot.slack.errors import DownloadError, RefusedError, SlackError, ThrottledError, UnclearError
 from bot.slack.payloads import Identity
+from bot.slack.proxy import proxy_for
 from pipelines.backoff import backoff
 from pipelines.tools.base import Json
 
 TIMEOUT = 10  # seconds
+QUOTA_WAIT_AT_START = 900  # seconds for which one call of the start waits for a rate limit to end
 _TAKES_JSON = ("apps.", "chat.", "views.", "agents.", "assistant.")
 _UNCLEAR = {"internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"}
 _BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
@@ -36,18 +39,26 @@ class Slack:
         self._origin = URL(api_url).origin()
         # The SDK's own retry would post twice after a lost answer.
         self.client = AsyncWebClient(token, base_url=api_url, session=session, retry_handlers=[])
+        self.client.proxy = proxy_for(api_url)
         self._blocked: dict[str, float] = {}  # method -> when its 429 ends
         self.missing_features: set[str] = set()  # those that this workspace turned out to lack
 
     async def identify(self) -> None:
         try:
-            auth = await self.call("auth.test")
+            auth = await self.call_with_retry("auth.test", 0, wait_for_quota=QUOTA_WAIT_AT_START)
         except (RefusedError, ThrottledError) as error:
+            if error.code == "ratelimited":
+                raise SetupError("Slack keeps refusing auth.test for its rate limit: try again later.") from None
             raise SetupError(
                 f"Slack refused SLACK_BOT_TOKEN ({error}): copy it again from OAuth & Permissions."
             ) from None
         except UnclearError as error:
             raise SetupError(f"Slack cannot be reached ({error}): check the network and SLACK_API_URL.") from None
+        if auth.get("is_enterprise_install"):
+            raise SetupError(
+                "SLACK_BOT_TOKEN is for a whole organisation, and Touchline serves the groups and channels of one "
+                "workspace: install the app in that workspace alone, and use the token from there."
+            )
         self.me = Identity(
             auth["team_id"], auth.get("enterprise_id") or "", auth["user_id"], auth["bot_id"], auth["url"]
         )
@@ -68,8 +79,13 @@ class Slack:
         assert isinstance(answer, dict)
         return answer
 
-    async def call_with_retry(self, method: str, retry_for: float = 60, /, **arguments: Any) -> Json:
-        """Try for this many seconds. Use it only for calls that do no harm if they take effect twice."""
+    async def call_with_retry(
+        self, method: str, retry_for: float = 60, /, *, wait_for_quota: float = 0, **arguments: Any
+    ) -> Json:
+        """Try for this many seconds. Use it only for calls that do no harm if they take effect twice.
+
+        Up to `wait_for_quota` seconds under a rate limit are not counted.
+        """
         deadline = time.monotonic() + retry_for
         failures = 0
         while True:
@@ -78,7 +94,11 @@ class Slack:
             except (ThrottledError, UnclearError) as error:
                 failures += 1
                 wait = error.wait if isinstance(error, ThrottledError) else backoff(failures, first=0.2, longest=5)
-                if time.monotonic() + wait > deadline:
+                if isinstance(error, ThrottledError) and error.code == "ratelimited" and wait <= wait_for_quota:
+                    observe.logger.info("waiting for Slack's rate limit", method=method, seconds=round(wait))
+                    wait_for_quota -= wait
+                    deadline += wait
+                elif time.monotonic() + wait > deadline:
                     raise
                 await asyncio.sleep(wait)
 
@@ -117,7 +137,7 @@ class Slack:
 
     async def tell(self, user: str, channel: str, thread_ts: str | None, text: str, retry_for: float = 30) -> None:
         """Say something that only this person sees. Nothing depends on its arriving."""
-        message = {"channel": channel, "user": user, "thread_ts": thread_ts, "text": text}
+        message: Json = {"channel": channel, "user": user, "thread_ts": thread_ts, "text": text}
         try:
             await self.call_with_retry("chat.postEphemeral", retry_for, **message)
         except SlackError as error:
@@ -146,7 +166,8 @@ class Slack:
             raise DownloadError("it is kept outside Slack")
         content = bytearray()
         try:
-            async with asyncio.timeout(60), self._session.get(address, headers=self._bearer) as response:
+            request = self._session.get(address, headers=self._bearer, proxy=proxy_for(address))
+            async with asyncio.timeout(60), request as response:
                 if response.status != 200:
                     raise DownloadError(f"Slack answered HTTP {response.status}")
                 async for chunk in response.content.iter_any():
@@ -161,11 +182,24 @@ class Slack:
         """Send a file's bytes and return its id. Nobody sees it until it is completed."""
         ticket = await self.call("files.getUploadURLExternal", filename=name, length=len(content))
         try:
-            async with asyncio.timeout(120), self._session.post(ticket["upload_url"], data=content) as response:
+            request = self._session.post(ticket["upload_url"], data=content, proxy=proxy_for(ticket["upload_url"]))
+            async with asyncio.timeout(120), request as response:
                 response.raise_for_status()
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
             raise UnclearError(type(error).__name__) from None
         return str(ticket["file_id"])
+
+    async def wait_until_shared(self, file_id: str, seconds: float) -> bool:
+        """Slack scans a completed file before it posts it. Returns whether it was seen to be posted in this time."""
+        with suppress(TimeoutError, RefusedError):
+            async with asyncio.timeout(seconds):
+                for attempt in itertools.count(1):
+                    with suppress(ThrottledError, UnclearError):
+                        shares = (await self.call("files.info", file=file_id))["file"].get("shares") or {}
+                        if any(shares.values()):
+                            return True
+                    await asyncio.sleep(backoff(attempt, first=0.2, longest=1))
+        return False
 
     def permalink(self, channel: str, ts: str, thread_ts: str = "") -> str:
         link = f"{self.me.url.rstrip('/')}/archives/{channel}/p{ts.replace('.', '')}"
@@ -182,7 +216,7 @@ class Slack:
         if status == 429 or code in ("ratelimited", "rate_limited"):
             observe.THROTTLED.labels(method).inc()
             asked = response.headers.get("Retry-After", "")
-            wait = float(asked) if asked.isdecimal() else 1
+            wait = max(float(asked), 0.1) if asked.isdecimal() else 1
             if method != "chat.postMessage":  # whose limit is most often one channel's
                 self._blocked[method] = time.monotonic() + wait
             return ThrottledError(wait)

@@ -1,8 +1,16 @@
 """The ways in which a call to Slack fails, by what may be done about it."""
 
 # The beginnings of the error codes which say that the bot cannot use a channel or a thread.
-_NO_ACCESS = ("channel_not_found", "not_in_channel", "is_archived", "restricted_action", "cannot_reply", "thread_")
-_BAD_CONTENT = ("invalid_", "msg_", "markdown_", "no_text", "too_many_")
+_NO_ACCESS = (
+    "channel_not_found",
+    "not_in_channel",
+    "is_archived",
+    "is_inactive",  # what an update in an archived channel gets
+    "restricted_action",
+    "cannot_reply",
+    "thread_",
+)
+_BAD_CONTENT = ("invalid_", "msg_", "markdown_", "no_text", "too_many_", "block_mismatch")
 
 
 class SlackError(Exception):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from bot.slack.lengths import clip
-from bot.slack.payloads import SLACKBOT
+from bot.slack.payloads import SLACK_ITSELF
 
 MAX_EMAIL_BODY = 5_000  # characters; a longer e-mail also comes whole, as a file
 MAX_PREVIEWS = 3
@@ -62,7 +62,7 @@ def message_text(message: dict[str, Any]) -> str:
 
     Users stay as `<@U123>`. Channels and groups that come without a name stay as `<#C123>` and `<!subteam^S123>`.
     """
-    is_from_bot = message.get("bot_id") or message.get("user") == SLACKBOT
+    is_from_bot = message.get("bot_id") or message.get("user") in SLACK_ITSELF
     try:
         text = _bot_message(message) if is_from_bot else _user_message(message)
     except RecursionError:  # The blocks are nested more deeply than anything that Slack draws.

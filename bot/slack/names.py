@@ -3,12 +3,14 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Protocol
 
 from bot.config.names import channels_named, map_names, people_named
 from bot.config.schema import Config, suggest
 from bot.errors import SetupError
-from bot.slack.errors import RefusedError
+from bot.slack.client import QUOTA_WAIT_AT_START
+from bot.slack.errors import RefusedError, SlackError
 
 Listing = list[dict[str, Any]]
 _NO_GROUPS = ("plan_upgrade_required", "paid_teams_only", "paid_only")  # free workspaces have none
@@ -63,9 +65,12 @@ def _shown_as(handle: str, users: Listing) -> str:
 async def _channel_ids(names: list[str], lookup: Lookup) -> dict[str, str]:
     if not names:
         return {}
-    arguments = {"types": "public_channel,private_channel", "exclude_archived": "true"}
-    channels = await _list(lookup, "conversations.list", "channels", "channels:read and groups:read", **arguments)
-    known = _index((f"#{channel['name']}", channel["id"]) for channel in channels)
+    known: dict[str, set[str]] = {}
+    with suppress(SetupError):
+        known = await _channels(lookup, "users.conversations")
+    # A large workspace takes minutes to list. That is needed only for a public channel that the bot has not joined.
+    if any(_fold(name) not in known for name in names):
+        known = await _channels(lookup, "conversations.list") | known
     for name in names:
         if _fold(name) not in known:
             fix = suggest(name, known, "check the name")
@@ -75,14 +80,23 @@ async def _channel_ids(names: list[str], lookup: Lookup) -> dict[str, str]:
     return {name: _only(name, known) for name in names}
 
 
+async def _channels(lookup: Lookup, method: str) -> dict[str, set[str]]:
+    arguments = {"types": "public_channel,private_channel", "exclude_archived": "true"}
+    channels = await _list(lookup, method, "channels", "channels:read and groups:read", **arguments)
+    return _index((f"#{channel['name']}", channel["id"]) for channel in channels)
+
+
 async def _list(lookup: Lookup, method: str, key: str, scopes: str, **arguments: str) -> Listing:
     try:
-        return await lookup.pages(method, key, **arguments)
+        return await lookup.pages(method, key, wait_for_quota=QUOTA_WAIT_AT_START, **arguments)
     except RefusedError as error:
         if error.code in _NO_GROUPS:
             return []
         fix = f"add {scopes} to the app and reinstall it" if error.code == "missing_scope" else "check SLACK_BOT_TOKEN"
         raise SetupError(f"Slack refused {method} ({error.code}): {fix}, or write ids in place of names.") from None
+    except SlackError as error:
+        fix = "try again later, or write ids in place of names"
+        raise SetupError(f"Slack gave no answer to {method} ({error}): {fix}.") from None
 
 
 def _fold(name: str) -> str:

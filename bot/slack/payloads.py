@@ -11,7 +11,7 @@ from typing import ParamSpec, TypeVar
 
 from pipelines.tools.base import Json
 
-SLACKBOT = "USLACKBOT"  # Slack describes it as a person
+SLACK_ITSELF = ("USLACKBOT", "USLACK")  # Slackbot and system notices, which Slack describes as people
 _ID = re.compile(r"[A-Za-z0-9_.-]{1,100}")
 _TS = re.compile(r"[0-9]{1,11}(\.[0-9]{1,9})?")  # `float` would also take "nan", "1e999" and other scripts' digits
 _Given = ParamSpec("_Given")

@@ -17,7 +17,8 @@ UPDATES = Bucket("update", 24, 12, reserve=4)
 STREAMS = Bucket("stream", 14, 5)
 APPENDS = Bucket("append", 70, 25)
 STATUSES = Bucket("status", 15, 10)  # each is followed by one that clears it
-GROUPS = Bucket("groups", 3, 3)  # approvals need the rest
+GROUPS = Bucket("groups", 3, 3)  # for people who are refused; approvals need the rest
+GROUP_LISTS = Bucket("group-lists", 6, 8)  # once it is empty, a list is still fetched every 5 s
 CATCH_UP_READS = Bucket("history", 20, 25)  # leaves room in Slack's 50 a minute for threads at work
 
 

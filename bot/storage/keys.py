@@ -80,6 +80,10 @@ def quota(bucket: str) -> str:
     return f"{SHARED}:quota:{bucket}"
 
 
+def group(id: str) -> str:
+    return f"{SHARED}:group:{id}"
+
+
 def usage(day: str) -> str:
     return f"{SHARED}:usage:{day}"
 

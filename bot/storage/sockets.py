@@ -22,7 +22,8 @@ class _Report(Script):
     time: float
     silence: int
     live: dict[str, float]
-    closed: list[str]
+    lost: dict[str, float]
+    refreshed: list[str]
 
     lua = """
     local function lose(socket)
@@ -33,8 +34,12 @@ class _Report(Script):
       end
     end
     redis.call('SET', horizon, time, 'NX')
+    for _, socket in ipairs(refreshed) do redis.call('ZREM', sockets, socket) end
     for _, socket in ipairs(redis.call('ZRANGEBYSCORE', sockets, '-inf', time - silence)) do lose(socket) end
-    for _, socket in ipairs(closed) do lose(socket) end
+    for socket, good_at in pairs(lost) do
+      redis.call('ZADD', sockets, 'NX', good_at, socket)  -- it may have ended before it was first reported
+      lose(socket)
+    end
     for socket, good_at in pairs(live) do redis.call('ZADD', sockets, good_at, socket) end
 
     if redis.call('EXISTS', gaps) == 0 or (redis.call('GET', reader) or replica) ~= replica then return {} end
@@ -50,7 +55,7 @@ class SocketRecords:
         self._database = database
         self._replica = replica
 
-    async def report(self, live: dict[str, float], closed: list[str]) -> list[bytes]:
+    async def report(self, live: dict[str, float], lost: dict[str, float], refreshed: list[str]) -> list[bytes]:
         """Record this replica's sockets. Returns the gaps, oldest first, if it is this replica's turn to fill them."""
         script = _Report(
             sockets=keys.SOCKETS,
@@ -61,7 +66,8 @@ class SocketRecords:
             time=time.time(),
             silence=SILENCE,
             live=live,
-            closed=closed,
+            lost=lost,
+            refreshed=refreshed,
         )
         gaps: list[bytes] = await self._database.run(script)
         return gaps

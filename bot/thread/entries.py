@@ -160,6 +160,7 @@ class TaskList(Entry):
     run: Run
     tasks: list[Call] = field(default_factory=list)
     waiting: set[Reply] = field(default_factory=set)  # those with an open card, and all above them
+    is_too_late: bool = False  # the run has an answer, a draft or an ending, which the list must not follow
 
     lane = "progress"
 

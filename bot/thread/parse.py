@@ -2,7 +2,7 @@
 
 from bot.config.schema import Config, TriggerTable
 from bot.slack.message_text import is_stop, mentions, message_files, message_text
-from bot.slack.payloads import SLACKBOT, Identity, bot_name, checked_id, checked_ts, storable, unless_malformed
+from bot.slack.payloads import SLACK_ITSELF, Identity, bot_name, checked_id, checked_ts, storable, unless_malformed
 from bot.thread.inputs import MAX_MESSAGE, Deletion, Message, Place, Stop, ThreadId, Trigger
 from bot.thread.versions import content_digest
 from pipelines.tools.base import Json
@@ -24,7 +24,7 @@ def parse_message(raw: Json, me: Identity, *, shared: bool = False, changed: str
     """
     if raw.get("subtype") not in _SPOKEN or me.wrote(raw):
         return None
-    from_bot = bool(raw.get("bot_id")) or raw.get("user") in (None, SLACKBOT)
+    from_bot = bool(raw.get("bot_id")) or raw.get("user") in (None, *SLACK_ITSELF)
     named = mentions(raw.get("text") or "")
     direct = not from_bot and (me.user in named or raw.get("channel_type") == "im" or raw.get("type") == "app_mention")
     text = message_text(raw)

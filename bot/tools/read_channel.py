@@ -64,7 +64,7 @@ class _ChannelReader:
 
     async def period(self, oldest: float, latest: float) -> str:
         """Slack gives the newest first, so it is the oldest that are left out."""
-        bounds = {"oldest": f"{max(oldest, 0):.6f}", "latest": f"{latest:.6f}"}
+        bounds: Json = {"oldest": f"{max(oldest, 0):.6f}", "latest": f"{latest:.6f}"}
         page = await self._slack.call_with_retry(
             "conversations.history", _RETRY_FOR, channel=self._channel, limit=MAX_MESSAGES, **bounds
         )

@@ -6,7 +6,7 @@ import pytest
 from bot.config.load import parse_config
 from bot.config.names import channels_named, map_names, people_named
 from bot.errors import SetupError
-from bot.slack.errors import RefusedError
+from bot.slack.errors import RefusedError, UnclearError
 from bot.slack.names import resolve_names
 
 EVERYWHERE = """
@@ -28,6 +28,7 @@ WORKSPACE = {
         {"id": "U0SAM1", "name": "sam"},
         {"id": "U0SAM2", "name": "sam"},
     ],
+    "users.conversations": [{"id": "C0OPS", "name": "ops"}],
     "conversations.list": [{"id": "C0OPS", "name": "ops"}, {"id": "C0APPROVALS", "name": "approvals"}],
 }
 
@@ -59,7 +60,12 @@ async def test_every_name_becomes_an_id():
 
 @pytest.mark.parametrize(
     ("text", "asked"),
-    [('askers = ["U1", "everyone"]\nchannels.C1 = {}', []), ('askers = ["@oncall"]', ["usergroups.list"])],
+    [
+        ('askers = ["U1", "everyone"]\nchannels.C1 = {}', []),
+        ('askers = ["@oncall"]', ["usergroups.list"]),
+        ('channels."#ops" = {}', ["users.conversations"]),
+        ('channels."#approvals" = {}', ["users.conversations", "conversations.list"]),
+    ],
 )
 async def test_slack_is_asked_no_more_than_is_needed(text, asked):
     lists = Lists()
@@ -91,6 +97,20 @@ async def test_a_workspace_without_groups_still_has_users():
 async def test_a_group_that_cannot_be_seen_is_not_taken_for_a_user():
     with pytest.raises(SetupError, match="add usergroups:read"):
         await resolve_names(parse('askers = ["@oncall"]'), Lists({"usergroups.list": "missing_scope"}))
+
+
+async def test_channels_are_found_though_slack_refuses_to_list_the_bots_own():
+    config = await resolve_names(parse('channels."#ops" = {}'), Lists({"users.conversations": "missing_scope"}))
+    assert list(config.channels) == ["C0OPS"]
+
+
+async def test_a_list_that_never_comes_is_explained():
+    class Down:
+        async def pages(self, method, key, **arguments):
+            raise UnclearError("HTTP 503")
+
+    with pytest.raises(SetupError, match=r"no answer to usergroups\.list \(HTTP 503\)"):
+        await resolve_names(parse('askers = ["@oncall"]'), Down())
 
 
 def test_mapping_covers_ids_too_and_leaves_the_original_alone():

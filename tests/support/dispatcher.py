@@ -77,9 +77,9 @@ class RiggedDispatcher(Dispatcher):
         for transport in self._transports.values():
             transport.abort()
 
-    async def refresh_sockets(self):
+    async def refresh_sockets(self, reason="refresh_requested"):
         for socket in set(self.sockets) - self.silent_sockets:
-            await socket.send_json({"type": "disconnect", "reason": "refresh_requested"})
+            await socket.send_json({"type": "disconnect", "reason": reason})
 
     async def _serve(self, socket, request):
         self._transports[socket] = request.transport  # the request forgets it when the connection closes

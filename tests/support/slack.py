@@ -120,6 +120,18 @@ class RiggedSlack(Slack):
         """Keep a call waiting until the returned `Hold` is released. The options are those of `fail`."""
         return self.fail(method, Hold(), **options).how
 
+    def hold_shares(self):
+        """Take files, but post none until the returned function is called, as while Slack scans them."""
+        held = []
+        self.api._share = lambda *share: held.append(share)
+
+        def release():
+            del self.api._share
+            for share in held:
+                self.api._share(*share)
+
+        return release
+
     async def answer(self, request, method, args):
         call = Call(method, deepcopy(args))
         self.calls.append(call)

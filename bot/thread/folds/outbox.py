@@ -84,6 +84,8 @@ class Outbox(Fold):
             self.add(entries.Summary, reply=reply)
         elif reply.leads and reply.ending == "completed":
             self.add(entries.Answer, reply=reply, run=self._state.run, for_outsiders=self.is_shared)
+        if self._task_list and (not reply.parent or (reply.leads and reply.ending == "completed")):
+            self._task_list.is_too_late = True
         if reply.parent:
             return
         if not reply.succeeded:
