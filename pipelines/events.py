@@ -92,6 +92,11 @@ class ModelReplyEvent(Event, stored_as="ModelReplyEvent"):
     setup: str = ""  # a hash of its instructions and tools, given when its earlier thinking was dropped
     usage: Usage = Usage()
     files: list[File] = []
+    container: str = ""  # in which Claude's server tools ran
+
+
+class ContainerLostEvent(Event, stored_as="ContainerLostEvent"):
+    """The container of an agent's server tools has expired, with any work that was pending in it."""
 
 
 class RetryEvent(Event, stored_as="RetryEvent"):

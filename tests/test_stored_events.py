@@ -94,6 +94,8 @@ MessageDeleted ts
 Redirected because="refused"
 SharingNoted
 ThreadGone
+ContainerLostEvent
+ModelReplyEvent container=""
 Used call_ids=[]
 """
 

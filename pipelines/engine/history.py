@@ -38,6 +38,8 @@ NO_VERDICT = (
 NUDGE = "Your reply was empty. Answer now, in words."
 STOPPED = "The request above was stopped. Do not carry on with it unless you are asked again."
 WITHHELD = "(This is left out, because you declined to go on after it.)"
+SERVER_WORK_LOST = "Your last use of a server tool was cut off, and its files are gone. Do it again if you need it."
+PLACEHOLDER = {"type": "text", "text": "[no text]"}  # keeps two thinking blocks apart
 _THINKING = ("thinking", "redacted_thinking")
 _OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:message|evidence|goal|reply|call|result|summary)\b)", re.IGNORECASE)
 
@@ -160,12 +162,28 @@ def stop_note(root: Reply) -> Msg:
 
 
 def visible(content: Sequence[Json]) -> list[Json]:
-    return [block for block in content if block["type"] not in _THINKING]
+    return [block for block in content if not is_thinking(block) and block != PLACEHOLDER]
+
+
+def is_thinking(block: Json) -> bool:
+    return block["type"] in _THINKING
 
 
 def without_thinking(history: Sequence[Json], and_calls: Collection[str] = ()) -> list[Json]:
-    kept = ({**m, "content": [b for b in visible(m["content"]) if b.get("id") not in and_calls]} for m in history)
-    return [message for message in kept if message["content"]]
+    """`and_calls` are server tool calls to remove too. What they called goes with them, or Claude would refuse it."""
+    removed = set(and_calls)
+    messages = []
+    for message in history:
+        content = []
+        for block in visible(message["content"]):
+            caller = (block.get("caller") or {}).get("tool_id")
+            if caller in removed and "id" in block:
+                removed.add(block["id"])
+            if not removed & {block.get("id"), block.get("tool_use_id"), caller}:
+                content.append(block)
+        if content:
+            messages.append({**message, "content": content})
+    return messages
 
 
 def unresolved(history: Sequence[Json]) -> set[str]:

@@ -25,6 +25,7 @@ class Memory:
     heard: int = 0  # how many of the conversation's messages it has been told
     setup: str = ""  # a hash of the instructions and tools under which its history was written
     tokens: int = 0  # the size of its history
+    container: str = ""  # in which Claude's server tools last ran for it
     revision: int = 0  # counts the times that something was taken out of it
 
 

@@ -7,6 +7,7 @@ from pipelines.backoff import backoff
 from pipelines.models.protocol import ModelError
 
 MAX_ATTEMPTS = 5
+BRIEF_OVERLOADS = 2  # so many are common, and not worth telling anyone about
 OUTAGE_TIMEOUT = 600  # seconds to wait for a model that cannot be reached at all
 _LONGEST_WAIT = 15  # seconds
 _FINAL_FAULTS = ("fatal", "declined", "unreachable")
@@ -19,14 +20,18 @@ class Retries:
         self.is_outage = False  # whether the latest failure is an outage that is still worth waiting for
         self._failed_attempts = 0
         self._outage_failures = 0
+        self._overloads = 0
         self._outage_began: float | None = None
 
     def count(self, error: ModelError) -> None:
         now = time.monotonic()
-        if error.fault == "unreachable" and self._outage_began is None:
+        if error.fault == "overloaded":
+            self._overloads += 1
+        is_down = error.fault == "unreachable" or (error.fault == "overloaded" and self._overloads > BRIEF_OVERLOADS)
+        if is_down and self._outage_began is None:
             self._outage_began = now
         outage_seconds = 0 if self._outage_began is None else now - self._outage_began
-        self.is_outage = error.fault == "unreachable" and outage_seconds < OUTAGE_TIMEOUT
+        self.is_outage = is_down and outage_seconds < OUTAGE_TIMEOUT
         if self.is_outage:
             self._outage_failures += 1
         else:

@@ -186,6 +186,8 @@ class State:
                 reply.rounds[-1].malformed = event.malformed
             case e.RetryEvent():
                 run.cost += event.usage.cost
+            case e.ContainerLostEvent():
+                _drop_container(reply.memory)
             case e.SummaryEvent():
                 run.cost += event.usage.cost
                 _replace_history(reply, event)
@@ -210,6 +212,7 @@ class State:
             memory.history.append({"role": "assistant", "content": event.content})
         memory.pending = []
         memory.heard = event.heard
+        memory.container = event.container or memory.container
         memory.tokens = event.usage.input + event.usage.output
         if reply.leads and self.run and self.run.unread:
             self.run.unread = [at for at in self.run.unread if at >= event.heard]
@@ -408,6 +411,13 @@ def _note_effect(call: Call, effect: Effect | None) -> None:
     """Once a call has started, its effect is the one that it started with."""
     if effect and not call.starts:
         call.effect = effect
+
+
+def _drop_container(memory: Memory) -> None:
+    memory.container = ""
+    if unfinished := history.unresolved(memory.history):
+        memory.history = history.without_thinking(memory.history, unfinished)
+        memory.pending.append(history.text(history.SERVER_WORK_LOST))
 
 
 def _replace_history(reply: Reply, event: e.SummaryEvent) -> None:

@@ -36,8 +36,10 @@ async def think(reply: Reply, model: Model, system: str, tools: Sequence[Json], 
         except ModelError as error:
             retries.count(error)
             reason = driver.host.secrets.clean(str(error))
-            if not retries.is_known_outage:
-                driver.append(e.RetryEvent(reply_id=reply.id, reason=reason, usage=error.usage, down=retries.is_outage))
+            # A reply that had begun is always logged, because it was billed and its text may have been shown.
+            if not retries.is_known_outage or error.usage.input:
+                is_news = retries.is_outage and not retries.is_known_outage
+                driver.append(e.RetryEvent(reply_id=reply.id, reason=reason, usage=error.usage, down=is_news))
                 driver.host.changed()
             if not retries.allow_another(error) or not step.adapt_to(error):
                 declined = error.fault == "declined"
@@ -76,6 +78,7 @@ class _Step:
         if news:
             messages.append({"role": "user", "content": news})
         self._request.messages = messages
+        self._request.container = reply.memory.container
 
         response = await self._model.respond(self._request, partial(self._driver.host.show, reply))
         if response.stop_reason == "max_tokens":
@@ -89,12 +92,18 @@ class _Step:
             setup=self._setup if self._drop_thinking else "",
             usage=response.usage,
             files=response.files,
+            container=response.container,
         )
 
     def adapt_to(self, error: ModelError) -> bool:
         """Prepare the next attempt. Returns False if nothing more can be done about this error."""
+        memory = self._reply.memory
         if error.fault == "stale_thinking":
             self._drop_thinking = True
+        elif error.fault == "stale_container":
+            if not memory.container and not history.unresolved(memory.history):
+                return False
+            self._driver.append(e.ContainerLostEvent(reply_id=self._reply.id))
         elif error.fault == "too_long":
             if self._has_summarised:
                 return False
@@ -145,11 +154,20 @@ def _is_malformed(response: Response) -> bool:
 
 
 def _without_blank_text(blocks: list[Json]) -> list[Json]:
-    """Claude refuses a blank block when it is sent back, so its whitespace joins the text before it."""
+    """Claude refuses a blank block when it is sent back, so its whitespace joins the text before it.
+
+    It also refuses two thinking blocks that have come together, so between those a placeholder stays.
+    """
     content: list[Json] = []
+    follows_blank = False
     for block in blocks:
-        if block["type"] != "text" or block["text"].strip():
-            content.append(block)
-        elif content and content[-1]["type"] == "text":
-            content[-1] = content[-1] | {"text": content[-1]["text"] + block["text"]}
+        if block["type"] == "text" and not block["text"].strip():
+            if content and content[-1]["type"] == "text":
+                content[-1] = content[-1] | {"text": content[-1]["text"] + block["text"]}
+            follows_blank = True
+            continue
+        if follows_blank and content and history.is_thinking(content[-1]) and history.is_thinking(block):
+            content.append(history.PLACEHOLDER)
+        content.append(block)
+        follows_blank = False
     return content

@@ -5,7 +5,6 @@ times the CPU, and the SDK does not notice when a stream is cut short.
 """
 
 import asyncio
-import re
 from collections.abc import AsyncGenerator, Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from weakref import WeakKeyDictionary
 from pydantic_core import from_json, to_json
 
 from pipelines.log import MAX_FILE_BYTES
+from pipelines.models.errors import http_error, stream_error
 from pipelines.models.prices import Price, priced
 from pipelines.models.protocol import ModelError, Request, Response
 from pipelines.tools.base import File, Json
@@ -26,9 +26,6 @@ IDLE_SECONDS = 120  # Claude pings a live stream far more often than this.
 DEADLINE_SECONDS = 3600  # Pings alone must not keep a reply open for ever.
 _BYTES_PER_TOKEN = 4
 _CACHED = {"cache_control": {"type": "ephemeral"}}
-_TOO_LONG = re.compile(
-    r"too long|too large|too many (images|pages)|maximum of \d+ (images|PDF)|process (image|PDF)", re.I
-)
 # For each event loop: its client, and the generator that will close the client.
 _clients: WeakKeyDictionary[object, tuple["anthropic.AsyncAnthropic", object]] = WeakKeyDictionary()
 
@@ -61,7 +58,7 @@ class Claude:
         try:
             return await self._send(client, request, reader)
         except asyncio.CancelledError:
-            # Until its stream begins, Claude has not message how large the request is.
+            # Until its stream begins, Claude has not said how large the request is.
             usage = reader.usage_so_far() or {"input_tokens": _estimated_tokens(request)}
             request.on_abandon(priced(self.model, usage, self.price))
             raise
@@ -80,7 +77,7 @@ class Claude:
             finally:
                 await response.aclose()
         except anthropic.APIStatusError as error:
-            raise _model_error(error) from error
+            raise http_error(error.status_code, error.response.headers, error.body) from error
         except anthropic.APIConnectionError as error:
             if not reader.usage:
                 raise ModelError("Claude cannot be reached.", "unreachable", wait=0.5) from error
@@ -88,9 +85,11 @@ class Claude:
             pass  # This is reported below, like any other stream that did not finish.
         usage = priced(self.model, reader.usage_so_far(), self.price)
         if not reader.finished:
-            raise ModelError(reader.error or "Claude's reply was cut off.", "passing", wait=0.5, usage=usage)
+            failure = reader.error or ModelError("Claude's reply was cut off.", "passing", wait=0.5)
+            failure.usage = usage
+            raise failure
         files = await _download_files(client, reader.content)
-        return Response(reader.content, reader.stop_reason, usage, files, reader.detail)
+        return Response(reader.content, reader.stop_reason, usage, files, reader.detail, reader.container)
 
     def _body(self, request: Request) -> bytes:
         messages = list(request.messages)
@@ -103,6 +102,9 @@ class Claude:
             body["system"] = [{"type": "text", "text": request.system, **_CACHED}]
         if request.tools:
             body["tools"] = request.tools
+        has_server_tools = any("input_schema" not in tool for tool in request.tools)
+        if request.container and has_server_tools:
+            body["container"] = request.container
         if self.effort:
             body["output_config"] = {"effort": self.effort}
         return to_json(body | {"messages": messages})
@@ -116,7 +118,8 @@ class _StreamReader:
         self.usage: Json = {}
         self.stop_reason = ""
         self.detail = ""
-        self.error = ""
+        self.container = ""
+        self.error: ModelError | None = None
         self.finished = False
         self._on_text = on_text
         self._buffer = bytearray()  # the start of a line whose end has not arrived
@@ -152,8 +155,10 @@ class _StreamReader:
                 self._close_block(self.content[-1])
             case "message_start":
                 self.usage = event["message"]["usage"]
+                self._note_container(event["message"])
             case "message_delta":
                 self.stop_reason = event["delta"].get("stop_reason") or ""
+                self._note_container(event["delta"])
                 stop_details = event["delta"].get("stop_details") or {}
                 self.detail = stop_details.get("explanation") or ""
                 self.usage |= {key: value for key, value in event.get("usage", {}).items() if value is not None}
@@ -161,7 +166,10 @@ class _StreamReader:
                 has_unusable_call = self._has_invalid_tool_input and self.stop_reason == "tool_use"
                 self.finished = not self.error and not has_unusable_call
             case "error":
-                self.error = f"Claude failed while it replied: {event['error'].get('message')}."
+                self.error = stream_error(event)
+
+    def _note_container(self, message: Json) -> None:
+        self.container = (message.get("container") or {}).get("id") or self.container
 
     def _add_delta(self, delta: Json) -> None:
         if delta["type"] == "text_delta":
@@ -198,32 +206,6 @@ def _estimated_tokens(request: Request) -> int:
     """Images and PDFs are left out, because their bytes say little about their tokens."""
     blocks = [block for message in request.messages for block in message["content"] if "source" not in block]
     return len(to_json([request.system, request.tools, blocks])) // _BYTES_PER_TOKEN
-
-
-def _model_error(error: "anthropic.APIStatusError") -> ModelError:
-    """Some causes have no status or code of their own, and can be told apart only by the API's message."""
-    status = error.status_code
-    body = error.body
-    fields = body.get("error") if isinstance(body, dict) else None
-    message = str(fields.get("message", "")) if isinstance(fields, dict) else ""
-    retry_after = error.response.headers.get("retry-after", "")
-    wait = min(float(retry_after), 60) if retry_after.isdecimal() else 0
-    if status == 529:
-        return ModelError("Claude is overloaded.", "passing", wait=wait or 1)
-    if "enforced_spend_limit_reached" in str(body):
-        return ModelError(f"The Anthropic account has reached its spend limit. {message}", "fatal")
-    if status in (408, 409, 429) or status >= 500:
-        return ModelError(f"Claude is not taking requests (HTTP {status}).", "unreachable", wait=wait or 0.5)
-    if status == 413 or _TOO_LONG.search(message):
-        return ModelError(f"The conversation is more than the model can read: {message}", "too_long")
-    if "bound to a different conversation" in message:
-        return ModelError("Claude refused its own earlier thinking.", "stale_thinking")
-    if status == 401:
-        return ModelError("Anthropic refused the API key. Check ANTHROPIC_API_KEY.", "fatal")
-    about_content = status == 400 and message.startswith("messages.")
-    return ModelError(
-        f"Claude refused the request (HTTP {status}): {message}", "declined" if about_content else "fatal"
-    )
 
 
 def _created_file_ids(content: list[Json]) -> Iterator[str]:

@@ -9,12 +9,16 @@ from pipelines.tools.base import File, Json
 
 # What went wrong with a model call, which decides what is tried next:
 #   passing         a temporary failure, so the call is retried a few times
+#   overloaded      like `passing` at first, and then like `unreachable`
 #   unreachable     an outage or a rate limit, so the call is retried until a timeout
 #   too_long        the conversation must be shortened first
 #   stale_thinking  the call is retried without the model's earlier thinking
+#   stale_container the call is retried without the container in which Claude's own tools ran
 #   declined        the model or the API refuses this content
 #   fatal           no retry can help
-Fault = Literal["passing", "unreachable", "too_long", "stale_thinking", "declined", "fatal"]
+Fault = Literal[
+    "passing", "overloaded", "unreachable", "too_long", "stale_thinking", "stale_container", "declined", "fatal"
+]
 
 
 @dataclass
@@ -26,6 +30,7 @@ class Request:
     messages: Sequence[Json]
     max_tokens: int = 32_000
     on_abandon: Callable[[Usage], None] = lambda usage: None  # a model that is cancelled reports its usage here
+    container: str = ""  # the one in which Claude's own tools ran before, which holds their files and pending work
 
 
 @dataclass
@@ -37,6 +42,7 @@ class Response:
     usage: Usage = field(default_factory=Usage)
     files: list[File] = field(default_factory=list)
     detail: str = ""  # the explanation, if the model refused
+    container: str = ""
 
 
 class ModelError(Exception):

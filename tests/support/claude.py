@@ -31,9 +31,11 @@ def steps(*answers):
 class HttpError:
     status: int
     message: str = "Something went wrong"
+    code: str = ""
 
     def body(self):
-        return {"type": "error", "error": {"type": ERRORS.get(self.status, "api_error"), "message": self.message}}
+        error = {"type": ERRORS.get(self.status, "api_error"), "message": self.message}
+        return {"type": "error", "error": error | ({"details": {"error_code": self.code}} if self.code else {})}
 
 
 @dataclass

@@ -8,7 +8,7 @@ from aiohttp import web
 from bot.sandbox.claude import Reply
 from pipelines import Agent, Claude, Goalkeeper, Msg, UserInterruptEvent
 from pipelines import events as e
-from pipelines.engine import retries
+from pipelines.engine import history, retries, step
 from pipelines.models import claude
 from pipelines.tools import SERVER_TOOLS
 from tests.support.claude import Cut, Held, HttpError, assign, call, steps
@@ -83,7 +83,7 @@ async def test_the_cost_counts_cached_tokens_and_discarded_replies(api, model):
 @pytest.mark.parametrize(
     "bad",
     [
-        *(Cut(API, how) for how in ("close", "abort", "error")),
+        *(Cut(API, how) for how in ("close", "abort")),
         *(
             Reply(calls=API.calls, stop_reason=reason)
             for reason in ("max_tokens", "schema_enforcement_failed", "end_turn", "pause_turn", "server_timeout")
@@ -94,7 +94,7 @@ async def test_the_cost_counts_cached_tokens_and_discarded_replies(api, model):
         Doctored(API, lambda stream: [*stream[:-1], b"data: {oops\n\n", stream[-1]]),
         Doctored(API, lambda stream: [stream[0], stream[-3]]),
         Doctored(API, lambda _: []),
-        HttpError(529),
+        Doctored(API, lambda stream: [*stream[:-2], {"type": "error", "error": {"type": "api_error"}}]),
     ],
 )
 async def test_a_broken_reply_runs_no_tool_is_tried_five_times_and_wedges_nothing(api, bad):
@@ -134,6 +134,20 @@ async def test_an_outage_is_announced_once_and_waited_out(api, status):
     assert [retry.down for retry in only(e.RetryEvent, seen)] == [True] and seen[-1].text == "Back."
 
 
+@pytest.mark.parametrize("overload", [HttpError(529), Cut(Reply("Half a reply"), "error")])
+async def test_a_long_overload_is_waited_out_and_only_then_announced(api, overload):
+    api.when("", *[overload] * 9, "Back.")
+    seen = await run(Agent("ops"), GO)
+    assert [retry.down for retry in only(e.RetryEvent, seen)].index(True) == 2 and seen[-1].text == "Back."
+    assert sum(retry.down for retry in only(e.RetryEvent, seen)) == 1
+
+
+@pytest.mark.parametrize(("status", "should_retry", "ending"), [(503, "false", "error"), (403, "true", "completed")])
+async def test_x_should_retry_overrides_the_status(api, status, should_retry, ending):
+    api.failures = [web.Response(status=status, headers={"x-should-retry": should_retry})]
+    assert (await Agent("ops").reply("Go")).ending == ending
+
+
 async def test_an_outage_that_outlasts_the_timeout_is_an_error(api, monkeypatch):
     monkeypatch.setattr(retries, "OUTAGE_TIMEOUT", 0)
     await api.close()
@@ -152,7 +166,9 @@ async def test_retry_after_is_obeyed_up_to_a_minute(api):
         (HttpError(401), "Check ANTHROPIC_API_KEY"),
         (HttpError(404, "model: claude-nope"), "claude-nope"),
         (HttpError(400, "This model needs data retention"), "data retention"),
-        (HttpError(429, "enforced_spend_limit_reached"), "spend limit"),
+        (HttpError(429, code="enforced_spend_limit_reached"), "spend limit"),
+        (HttpError(429, code="contract_spend_limit_reached"), "spend limit"),
+        (HttpError(400, code="linked_organization_spend_limit_reached"), "spend limit"),
     ],
 )
 async def test_what_retrying_cannot_mend_ends_at_once_in_plain_words(api, error, why):
@@ -365,3 +381,53 @@ async def test_one_agent_reaches_claude_from_one_event_loop_after_another(api):
     for _ in range(2):
         assert (await asyncio.to_thread(asyncio.run, ops.reply("Go"))).text == "Done."
     assert len(api.requests[-1].messages) == 3
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "messages.1.content.0: Invalid `signature` in `thinking` block",
+        "messages.1.content.2: `thinking` or `redacted_thinking` blocks in the latest message cannot be modified.",
+    ],
+)
+async def test_each_wording_for_stale_thinking_drops_it_and_keeps_the_message(api, wording):
+    api.when("", "One.", HttpError(400, wording), "Two.")
+    ops = Agent("ops")
+    await ops.reply("Go")
+    assert (await ops.reply("And then?")).text == "Two."
+    assert not thinking(api.requests[-1]) and "And then?" in api.requests[-1].text
+
+
+def test_a_blank_between_two_thinking_blocks_stays_as_a_placeholder_that_nobody_reads():
+    thought = {"type": "thinking", "thinking": "", "signature": "s"}
+    words = {"type": "text", "text": "Hello."}
+    content = step._without_blank_text([thought, {"type": "text", "text": " "}, thought, words])
+    assert [block["type"] for block in content] == ["thinking", "text", "thinking", "text"]
+    assert content[1]["text"].strip() and history.visible(content) == [words]
+
+
+CODE = {"type": "server_tool_use", "id": "srvtoolu_0", "name": "code_execution", "input": {}}
+BY_CODE = {"caller": {"type": "code_execution_20260120", "tool_id": "srvtoolu_0"}}
+CODE_RESULT = {"type": "code_execution_tool_result", "tool_use_id": "srvtoolu_0", "content": {}}
+
+
+def paused_in_container():
+    def with_container(stream):
+        stream[-2]["delta"]["container"] = {"id": "container_1"}
+        return stream
+
+    return Doctored(Reply(blocks=[CODE, SEARCH | BY_CODE, FOUND | BY_CODE], stop_reason="pause_turn"), with_container)
+
+
+async def test_a_turn_that_pauses_in_a_container_goes_on_in_it_even_after_a_restart(api):
+    api.when("", paused_in_container(), Reply("Found.", blocks=[CODE_RESULT]), "More.")
+    ops = searcher()
+    assert (await ops.reply("Go")).text == "Found."
+    await restarted(ops).reply("And?")
+    assert [request.body.get("container") for request in api.requests] == [None, "container_1", "container_1"]
+
+
+async def test_an_expired_container_is_dropped_with_all_the_work_that_was_pending_in_it(api):
+    api.when("", paused_in_container(), HttpError(400, "The container has expired"), "Found anew.")
+    assert (await searcher().reply("Go")).text == "Found anew."
+    assert "container" not in api.requests[-1].body and "srvtoolu" not in str(api.requests[-1].messages)
