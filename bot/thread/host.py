@@ -47,7 +47,8 @@ class PolicyHost(Host):
 
     def context(self, call: Call) -> ToolContext:
         assert self.state.run
-        return tool_context(self.thread, self.state.run, call)
+        approvers = [user for card in self.state.approvals.of(call).values() for user in card.by]
+        return tool_context(self.thread, self.state.run, call, approvers)
 
     def limit_reached(self, run: Run, thinking: int) -> str | None:
         limits = self.facts().config.limits

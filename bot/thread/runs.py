@@ -1,5 +1,7 @@
 """Who asked for a run, and in which words."""
 
+from collections.abc import Iterable
+
 from bot.thread.events import SlackMsg
 from bot.thread.inputs import ThreadId
 from pipelines.engine.records import Call, Run
@@ -37,5 +39,5 @@ def all_words(msg: Msg) -> str:
     return "\n".join(block.get("text", f"({block['type']})") for block in msg.content)
 
 
-def tool_context(thread: ThreadId, run: Run, call: Call) -> ToolContext:
-    return ToolContext(call.id, requester(run), thread.channel, thread.ts)
+def tool_context(thread: ThreadId, run: Run, call: Call, approvers: Iterable[str] = ()) -> ToolContext:
+    return ToolContext(call.id, requester(run), thread.channel, thread.ts, tuple(dict.fromkeys(approvers)))

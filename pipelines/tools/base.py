@@ -65,6 +65,7 @@ class ToolContext:
     user: str = ""
     channel: str = ""
     thread: str = ""
+    approvers: tuple[str, ...] = ()  # whose votes let it run; none for an automatic call
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pipelines.tools.base import Json, ToolContext, brief
 
 HOLE = "\0"  # stands for a placeholder in a template's shape
-CALL_ID = "call.id"
+CALL_FIELDS = ("call.id", "call.user", "call.channel", "call.thread", "call.approvers")
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 # The middle alternative passes over Go's `{{end}}`.
-_TOKEN = re.compile(VARIABLE.pattern + r"|\{\{\w+\}\}|\{([A-Za-z_]\w*|call\.id)\}", re.ASCII)
+_TOKEN = re.compile(VARIABLE.pattern + r"|\{\{\w+\}\}|\{([A-Za-z_]\w*|call\.\w*)\}", re.ASCII)
 
 
 class Template:
@@ -26,6 +26,9 @@ class Template:
                 return secrets.get(variable, token[0])
             if not name or (name == "end" and "{range " in text):  # kubectl's jsonpath
                 return token[0]
+            if name.startswith("call.") and name not in CALL_FIELDS:
+                known = ", ".join(f"{{{field}}}" for field in CALL_FIELDS)
+                raise ValueError(f"{token[0]} is not known. A call has {known}.")
             self.names.append(name)
             return HOLE
 
@@ -54,10 +57,11 @@ def schema_of(templates: Iterable[Template], args: Mapping[str, Json]) -> Json:
     """The schema of the placeholders and `args`. Each is a required string unless `args` says otherwise."""
     from jsonschema import Draft202012Validator, SchemaError
 
-    properties: Json = {name: {"type": "string"} for each in templates for name in each.names if name != CALL_ID}
+    names = [name for template in templates for name in template.names if name not in CALL_FIELDS]
+    properties: Json = {name: {"type": "string"} for name in names}
     for name, schema in args.items():
-        if name == CALL_ID:
-            raise ValueError("{call.id} is filled in for each call, so it cannot be in args.")
+        if name in CALL_FIELDS:
+            raise ValueError(f"{{{name}}} is filled in for each call, so it cannot be in args.")
         try:
             Draft202012Validator.check_schema(schema)
         except SchemaError as error:
@@ -74,7 +78,11 @@ def as_text(value: object) -> str:
 
 def values_of(arguments: Json, context: ToolContext | None = None) -> dict[str, str]:
     """What fills the placeholders. A call that is only being checked has no context yet."""
-    return {name: as_text(value) for name, value in arguments.items()} | {CALL_ID: context.call_id if context else "id"}
+    values = {name: as_text(value) for name, value in arguments.items()}
+    if not context:
+        return values | dict.fromkeys(CALL_FIELDS, "id")
+    about_call = (context.call_id, context.user, context.channel, context.thread, ",".join(context.approvers))
+    return values | dict(zip(CALL_FIELDS, about_call, strict=True))
 
 
 def clean_environment() -> dict[str, str]:

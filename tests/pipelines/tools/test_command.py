@@ -217,9 +217,13 @@ async def test_the_environment_arrives_exactly_as_configured():
 
 @pytest.mark.parametrize(
     ("script", "text"),
-    [("echo same", "same\n"), ("echo '- old'; exit 1", "- old\n(exit code 1)"), ("exit 1", "(exit code 1)")],
+    [
+        ("echo same", "same\n"),
+        ("echo '- old'; exit 1", "- old\n"),
+        ("exit 1", "The command ended with exit code 1, and no output."),
+    ],
 )
-async def test_an_exit_code_that_is_ok_is_part_of_the_result(script, text):
+async def test_an_exit_code_that_is_ok_is_told_only_if_there_is_no_output(script, text):
     assert await call(make("sh", "-c", script, ok_codes=[0, 1])) == text
 
 
