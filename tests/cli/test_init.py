@@ -33,7 +33,9 @@ class Services(BaseHTTPRequestHandler):
         token = self.headers["Authorization"]
         form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
         status, body = 200, {"ok": "good" in token, "error": "invalid_auth", **BOT}
-        if token.endswith("down"):
+        if self.command == "GET" and self.path.startswith("/v1/refunds"):
+            body = {"data": []}
+        elif token.endswith("down"):
             status, body = 503, {"ok": False, "error": "service_unavailable"}
         elif self.path.startswith("/v1/"):
             status, body = 200 if "good" in token else 401, form | {"key": self.headers["Idempotency-Key"]}
@@ -172,7 +174,12 @@ async def test_the_support_templates_refund_tells_a_refusal_from_an_unknown_outc
     refund.__globals__["REFUNDS"] = f"{services}/v1/refunds"
     os.environ["STRIPE_API_KEY"] = "good"
     sent = json.loads(await refund("ch_1&amount=9", 250, ToolContext("call-1")))
-    assert sent == {"charge": ["ch_1&amount=9"], "amount": ["250"], "key": "call-1"}
+    assert sent == {
+        "charge": ["ch_1&amount=9"],
+        "amount": ["250"],
+        "metadata[touchline_call]": ["call-1"],
+        "key": "call-1",
+    }
     for key, error in (("bad", ToolError), ("down", OutcomeUnknownError)):
         os.environ["STRIPE_API_KEY"] = key
         with pytest.raises(error):

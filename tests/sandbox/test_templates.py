@@ -1,6 +1,7 @@
 """The templates' previews, against stand-ins for kubectl and Stripe."""
 
 import os
+import re
 import runpy
 import tomllib
 
@@ -68,3 +69,55 @@ async def test_a_refunds_preview_describes_the_charge_in_its_own_currency(monkey
     assert in_euros == "45.00 EUR on 2027-01-15, succeeded, 5.00 EUR refunded so far, not disputed, cus_1"
     assert in_yen.startswith("This refund is really 1,250 JPY. The charge: 4,500 JPY")
     assert "DISPUTED" in in_yen
+
+
+async def test_charges_are_listed_past_the_first_page_and_a_late_second_attempt_refunds_nothing(monkeypatch):
+    refunds = []
+    charge = {"currency": "usd", "amount": 100, "amount_refunded": 0, "created": 0, "status": "succeeded"}
+    charge |= {"disputed": False, "customer": "cus_1", "billing_details": {"email": None}}
+
+    async def list_charges(request):
+        start = int(request.query.get("starting_after", "ch_-1").removeprefix("ch_")) + 1
+        end = min(start + int(request.query.get("limit", 10)), 130)
+        page = [charge | {"id": f"ch_{number}"} for number in range(start, end)]
+        return web.json_response({"data": page, "has_more": end < 130})
+
+    async def list_refunds(_):
+        return web.json_response({"data": refunds})
+
+    async def add_refund(request):  # it has forgotten every idempotency key
+        form = await request.post()
+        refunds.append(
+            {"id": "re_1", "status": "succeeded", "metadata": {"touchline_call": form["metadata[touchline_call]"]}}
+        )
+        return web.json_response(refunds[-1])
+
+    app = web.Application()
+    app.add_routes(
+        [web.get("/charges", list_charges), web.get("/refunds", list_refunds), web.post("/refunds", add_refund)]
+    )
+    monkeypatch.setenv("STRIPE_API_KEY", "key")
+    tools = runpy.run_path(TEMPLATES / "support/stripe_tools.py")
+    async with TestServer(app) as server:
+        addresses = {"CHARGES": str(server.make_url("/charges")), "REFUNDS": str(server.make_url("/refunds"))}
+        tools["refund"].__globals__.update(addresses)
+        assert (await tools["charges"]("cus_1")).endswith("set older_than to ch_99.")
+        assert len((await tools["charges"]("cus_1", older_than="ch_99")).splitlines()) == 30
+        await tools["refund"]("ch_1", 50, ToolContext("call-1"))
+        assert "An earlier attempt" in await tools["refund"]("ch_1", 50, ToolContext("call-1"))
+        await tools["refund"]("ch_1", 50, ToolContext("call-2"))
+    assert len(refunds) == 2
+
+
+@pytest.mark.parametrize(
+    ("headline", "is_ignored"),
+    [
+        ("[RESOLVED] Disk", True),
+        (":white_check_mark: Resolved: Disk", True),
+        ("✅ :+1: Recovered", True),
+        (":fire: Unresolved errors", False),
+    ],
+)
+def test_the_incident_template_ignores_a_resolution_after_an_emoji(headline, is_ignored):
+    ignore = tomllib.loads((TEMPLATES / "incident/touchline.toml").read_text())["triggers"]["alerts"]["ignore"]
+    assert bool(re.search(ignore, headline)) == is_ignored

@@ -1,8 +1,8 @@
-"""A refund and its preview. They are not `http` tools, because Stripe takes forms and a card needs a short text."""
+"""Charges and refunds. They are not `http` tools, because Stripe takes forms and gives long answers."""
 
 import os
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import httpx2
 from pydantic import Field
@@ -17,6 +17,21 @@ NO_DECIMALS = {"bif", "clp", "djf", "gnf", "jpy", "kmf", "krw", "mga", "pyg", "r
 THREE_DECIMALS = {"bhd", "jod", "kwd", "omr", "tnd"}
 
 
+async def charges(customer: Annotated[str, Field(pattern=r"^cus_\w+$")], older_than: str | None = None) -> str:
+    """List a customer's charges, newest first and 100 at a time, with how much of each has been refunded.
+
+    Args:
+        customer: The customer's id.
+        older_than: A charge's id, to list the ones before it.
+    """
+    query = {"customer": customer, "limit": 100} | ({"starting_after": older_than} if older_than else {})
+    page = await _get(CHARGES, query)
+    lines = [f"{found['id']}: amount {found['amount']}, {_describe(found)}" for found in page["data"]]
+    if page["has_more"]:
+        lines.append(f"There are older charges. To list them, set older_than to {page['data'][-1]['id']}.")
+    return "\n".join(lines) or "This customer has no charges."
+
+
 async def charge_state(charge: Annotated[str, Field(pattern=r"^\w+$")], amount: int) -> str:
     """Describe a charge as it is before a refund.
 
@@ -24,21 +39,9 @@ async def charge_state(charge: Annotated[str, Field(pattern=r"^\w+$")], amount: 
         charge: The charge's id.
         amount: The refund, in the smallest unit of the charge's currency.
     """
-    async with httpx2.AsyncClient(timeout=60) as client:
-        response = await client.get(f"{CHARGES}/{charge}", headers=_authorization())
-    if not response.is_success:
-        raise ToolError(f"Stripe answered HTTP {response.status_code} when asked for this charge.")
-    found = response.json()
+    found = await _get(f"{CHARGES}/{charge}", {})
     currency = found["currency"]
-    day = datetime.fromtimestamp(found["created"], UTC).date()
-    facts = [
-        f"{_money(found['amount'], currency)} on {day}",
-        found["status"],
-        f"{_money(found['amount_refunded'], currency)} refunded so far",
-        "DISPUTED" if found["disputed"] else "not disputed",
-        found["billing_details"]["email"] or found["customer"] or "no customer",
-    ]
-    state = ", ".join(facts)
+    state = _describe(found)
     if currency in NO_DECIMALS | THREE_DECIMALS:  # the card's title shows every amount as hundredths
         return f"This refund is really {_money(amount, currency)}. The charge: {state}"
     return state
@@ -51,10 +54,17 @@ async def refund(charge: str, amount: Annotated[int, Field(ge=1)], context: Tool
         charge: The charge's id.
         amount: How much, in the smallest unit of the charge's currency, such as cents.
     """
+    # Stripe forgets an idempotency key after a day, and `Run again` can come later. So each refund names its call.
+    earlier = await _get(REFUNDS, {"charge": charge, "limit": 100})
+    for found in earlier["data"]:
+        if found["metadata"].get("touchline_call") == context.call_id:
+            return f"An earlier attempt made this refund: {found['id']}, which is {found['status']}."
+
+    form = {"charge": charge, "amount": amount, "metadata[touchline_call]": context.call_id}
     headers = _authorization() | {"Idempotency-Key": context.call_id}
     try:
         async with httpx2.AsyncClient(timeout=60) as client:
-            response = await client.post(REFUNDS, data={"charge": charge, "amount": amount}, headers=headers)
+            response = await client.post(REFUNDS, data=form, headers=headers)
     except httpx2.TransportError as error:
         raise OutcomeUnknownError("Stripe did not answer.") from error
     if response.is_server_error:
@@ -62,6 +72,30 @@ async def refund(charge: str, amount: Annotated[int, Field(ge=1)], context: Tool
     if not response.is_success:
         raise ToolError(response.text)
     return response.text
+
+
+async def _get(url: str, query: dict[str, Any]) -> Any:
+    try:
+        async with httpx2.AsyncClient(timeout=60) as client:
+            response = await client.get(url, params=query, headers=_authorization())
+    except httpx2.TransportError as error:
+        raise ToolError("Stripe did not answer, and nothing was changed.") from error
+    if not response.is_success:
+        raise ToolError(f"Stripe answered HTTP {response.status_code}, and nothing was changed.")
+    return response.json()
+
+
+def _describe(charge: dict[str, Any]) -> str:
+    currency = charge["currency"]
+    day = datetime.fromtimestamp(charge["created"], UTC).date()
+    facts = [
+        f"{_money(charge['amount'], currency)} on {day}",
+        charge["status"],
+        f"{_money(charge['amount_refunded'], currency)} refunded so far",
+        "DISPUTED" if charge["disputed"] else "not disputed",
+        charge["billing_details"]["email"] or charge["customer"] or "no customer",
+    ]
+    return ", ".join(facts)
 
 
 def _authorization() -> dict[str, str]:
