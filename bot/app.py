@@ -47,6 +47,7 @@ from bot.storage.items import NoteStore
 from bot.storage.queue import RunQueue
 from bot.storage.quota import Quota
 from bot.storage.replicas import Replica
+from bot.storage.requirements import require_features
 from bot.storage.routes import Routes
 from bot.storage.schedules import ScheduleStore
 from bot.storage.sockets import SocketRecords
@@ -96,6 +97,7 @@ async def serving(
         client = await enter(claude.connect(settings.anthropic_api_key, settings.anthropic_base_url or None))
         database = await enter(connect(await enter(redis_url(settings, create=True))))
         await database.require_durability(allow_volatile=settings.allow_volatile_redis)
+        await require_features(database)
 
         people = People(slack, Quota(database), GroupLists(database))
         registry = Registry(
@@ -193,6 +195,7 @@ async def _running(
         tasks.spawn(database.follow())
         sources_of_work = BackgroundTasks()
         sources_of_work.spawn(timers.keep_running(database.docket, replica.id))
+        sources_of_work.spawn(timers.keep_sweeping(pool))
         sources_of_work.spawn(queue.dispatch(pool.start_queued))
         if sockets:
             catch_up = CatchUp(

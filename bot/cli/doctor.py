@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from bot.storage.durability import durability_wait, volatility
 from bot.storage.embedded import has_data, redis_url
 from bot.storage.pause import is_paused
 from bot.storage.redis_binary import find_server
+from bot.storage.requirements import require_features
 from pipelines.tools.base import describe
 
 _NO_DURABILITY_WAIT = (
@@ -127,30 +128,33 @@ async def _check_database(database: Database, settings: Settings) -> list[Findin
     problems = []
     try:
         await database.require_durability(allow_volatile=True)  # With volatility allowed, this checks only the version.
+        await require_features(database)
     except SetupError as error:
         problems.append(Finding("FAULT", "Redis", str(error)))
-    for loss in _losses(servers, settings):
+    for loss in _losses(servers, settings, database.refused_waits):
         if loss not in problems:  # The primaries of a cluster usually have the same settings.
             problems.append(loss)
 
     version = servers[0].get("valkey_version") or servers[0]["redis_version"]
     summary = f"version {version} answers"
     if not problems:
-        summary += ", is durable and evicts nothing"
+        summary += ", is durable and evicts nothing that must last"
     findings = [Finding("ok", "Redis", summary), *problems]
     if await is_paused(database):
         findings.append(Finding("note", "Redis", "Actions are paused, until `touchline resume`."))
     return findings
 
 
-def _losses(servers: list[dict[str, Any]], settings: Settings) -> Iterator[Finding]:
+def _losses(
+    servers: list[dict[str, Any]], settings: Settings, refused_waits: Collection[str] = ()
+) -> Iterator[Finding]:
     """The ways in which these servers could lose an update. Each server is given as its `INFO`."""
-    risks = [risk for risk in map(volatility, servers) if risk]
+    risks = [risk for server in servers if (risk := volatility(server, refused_waits))]
     level: Level = "note" if settings.allow_volatile_redis else "FAULT"
     for risk in risks:
         yield Finding(level, "Redis", f"{risk}.")
     if any(server.get("role") == "slave" for server in servers):
         yield Finding("FAULT", "Redis", "It is a replica, which takes no writes: point REDIS_URL at the primary.")
     # The embedded server syncs every update, so it needs no wait.
-    if settings.redis_url and not risks and not durability_wait(servers):
+    if settings.redis_url and not risks and not durability_wait(servers, refused_waits):
         yield Finding("note", "Redis", _NO_DURABILITY_WAIT)

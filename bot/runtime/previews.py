@@ -92,8 +92,9 @@ class PreviewRunner:
             if last and last.holds == holds and not self._has_waited_for_a_card(call, since=last.at):
                 return
             rows = [card for card in batch.cards if card.call is call or self._waits_to_start(card)]
+            began = round(time.time(), 3)  # as events are timed; a row that is approved from now on is not covered
             send(*await self._changes(rows))
-            self._rechecks[batch] = _Recheck(time.time(), holds)
+            self._rechecks[batch] = _Recheck(began, holds)
 
     def _waits_to_start(self, card: Card) -> bool:
         call = card.call

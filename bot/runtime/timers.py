@@ -14,10 +14,12 @@ from bot import observe
 from bot.runtime.pool import WorkerPool
 from bot.storage.cache import fold_log
 from bot.storage.catalog import Catalog
+from bot.storage.database import OUTAGE
 from bot.storage.threads import ThreadStore
 from bot.thread.inputs import ThreadId
 from pipelines.log import UnknownFormatError
 
+SPARE_SWEEP_EVERY = 5  # seconds
 _SECOND = timedelta(seconds=1)
 
 
@@ -69,3 +71,11 @@ async def keep_running(docket: Docket, replica: str) -> None:
         if (task := asyncio.current_task()) and task.cancelling():
             return
         await asyncio.sleep(1)
+
+
+async def keep_sweeping(pool: WorkerPool) -> None:
+    """A failover can lose the watchdog's next turn, and Docket books it anew only after a minute. This bridges that."""
+    while True:
+        await asyncio.sleep(SPARE_SWEEP_EVERY)
+        with suppress(*OUTAGE):
+            await pool.sweep()

@@ -14,8 +14,10 @@ from docket import Docket
 from redis.asyncio import RedisCluster
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.sentinel import SentinelConnectionPool
-from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import (
+    ClusterCrossSlotError,
+    ClusterDownError,
+    MovedError,
     NoPermissionError,
     NoScriptError,
     OutOfMemoryError,
@@ -23,14 +25,16 @@ from redis.exceptions import (
     RedisError,
     ResponseError,
 )
+from redis.exceptions import ConnectionError as RedisConnectionError
 
 from bot.errors import SetupError
 from bot.observe import logger
-from bot.storage.durability import WAIT_FOR_REPLICA, durability_wait, version, volatility
+from bot.storage.durability import WAIT_FOR_REPLICA, WAIT_PROBES, durability_wait, version, volatility
 from bot.storage.scripts import Key, Script
 
 OUTAGE = (RedisError, RedisClusterException, OSError, TimeoutError)  # all that a call can raise
 TIMEOUT = 2.5  # Slack waits three seconds for an acknowledgement
+USE_CLUSTER_URL = "Redis is a cluster: start REDIS_URL with redis+cluster://, or rediss+cluster:// for TLS."
 _CONNECTIONS = 32
 _REPLICA_GRACE = 6  # seconds; a replica that has left may have been promoted, which takes a moment to hear of
 _LARGE = 250_000  # bytes; Redis closes the connection on a value that is past its limit, which is at least 1 MB
@@ -58,6 +62,7 @@ class Database:
     def __init__(self, docket: Docket, client: Any) -> None:
         self.docket = docket
         self.client = client
+        self.refused_waits: set[str] = set()  # those that the server does not allow; `servers` finds them
         self._waits: dict[str, tuple[str | int, ...]] = {}  # by primary, the command that waits until data is safe
         self._run_ids: dict[str, str] = {}  # by primary; a restart or a failover changes it
         self._replicated: dict[str, float] = {}  # when each was last seen with a replica
@@ -145,13 +150,22 @@ class Database:
 
     async def servers(self) -> list[dict[str, Any]]:
         """`INFO` of each primary. Managed servers block `CONFIG`."""
+        await self._find_refused_waits()
         return [await self._inspect(node) for node in self._primaries()]
+
+    async def _find_refused_waits(self) -> None:
+        for command in WAIT_PROBES:
+            try:
+                async with asyncio.timeout(TIMEOUT):
+                    await self.client.execute_command(*command, **_target(self._primaries()[0]))
+            except ResponseError:
+                self.refused_waits.add(command[0])
 
     async def require_durability(self, *, allow_volatile: bool) -> None:
         for server in await self.servers():
             if version(server) < (7, 0):
                 raise SetupError(f"Redis {server['redis_version']} is too old: use Redis 7 or Valkey 8, or later.")
-            if (fault := volatility(server)) and not allow_volatile:
+            if (fault := volatility(server, self.refused_waits)) and not allow_volatile:
                 raise SetupError(f"{fault}, or set TOUCHLINE_ALLOW_VOLATILE_REDIS=1 to accept the loss.")
 
     async def follow(self) -> None:
@@ -172,7 +186,7 @@ class Database:
         async with asyncio.timeout(2 * TIMEOUT):
             server: dict[str, Any] = await self.client.info(**_target(node))
         name = _name(node)
-        wait = durability_wait([server])
+        wait = durability_wait([server], self.refused_waits)
         self._run_ids[name] = str(server.get("run_id", ""))
         if wait == WAIT_FOR_REPLICA:
             self._replicated[name] = time.monotonic()
@@ -193,6 +207,11 @@ async def retry_through_outage(attempt: Callable[[], Awaitable[Result]]) -> Resu
             if isinstance(error, NoPermissionError) or "WRONGTYPE" in str(error):
                 raise IncurableError(type(error).__name__) from error
         await asyncio.sleep(0.25)
+
+
+def is_from_cluster(error: BaseException) -> bool:
+    """Whether a server that was taken for a single one has answered as a node of a cluster."""
+    return isinstance(error, MovedError | ClusterCrossSlotError | ClusterDownError)
 
 
 def _may_be_refusal(error: BaseException, size: int) -> bool:
@@ -219,6 +238,8 @@ async def connect(url: str) -> AsyncIterator[Database]:
                 database = Database(docket, await stack.enter_async_context(docket.redis()))
                 await database.call("PING")
         except (*OUTAGE, ValueError) as error:
+            if is_from_cluster(error):
+                raise SetupError(USE_CLUSTER_URL) from None
             cause = str(error).rstrip(".") or "it timed out"
             raise SetupError(f"Redis cannot be reached ({cause}): start it, or mend REDIS_URL.") from None
         yield database

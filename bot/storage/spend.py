@@ -5,7 +5,7 @@ import uuid
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -25,6 +25,7 @@ class _Add(Script):
     days: Key
     usage: Key
     spent: Key
+    spent_earlier: Key
     batch: Key
     day: str
     amounts: dict[str, float]
@@ -35,7 +36,7 @@ class _Add(Script):
       redis.call('SADD', days, day)
       for field, amount in pairs(amounts) do redis.call('HINCRBYFLOAT', usage, field, amount) end
       for channel, amount in pairs(dollars) do redis.call('HINCRBYFLOAT', spent, channel, amount) end
-      redis.call('EXPIRE', spent, 172800)
+      redis.call('DEL', spent_earlier)  -- in place of a time to live, which would let Redis evict today's
     end
     return redis.call('HGETALL', spent)
     """
@@ -96,11 +97,13 @@ class SpendLedger:
         async with self._lock:
             if self._sending:
                 await self._send(self._sending)
-            day = datetime.now(self._zone).date().isoformat()
+            today = datetime.now(self._zone).date()
+            day = today.isoformat()
             self._sending = _Add(
                 days=keys.USAGE_DAYS,
                 usage=keys.usage(day),
                 spent=keys.spent(day),
+                spent_earlier=keys.spent((today - timedelta(days=2)).isoformat()),
                 batch=keys.usage_batch(uuid.uuid4().hex),
                 day=day,
                 amounts=self._unsent.amounts,

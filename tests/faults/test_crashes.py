@@ -191,3 +191,18 @@ async def test_a_reply_that_always_crashes_its_worker_is_not_paid_for_without_en
     await thread.shows("set this thread aside", timeout=60)
     assert len(world.claude.requests) == SET_ASIDE_AT
     await (await world.ask("others")).shows("Heard others.")
+
+
+async def test_a_thread_is_taken_over_even_if_redis_has_lost_the_watchdog_s_next_turn(world):
+    await start(world)
+    thread = await asks_to_ship(world)
+    write = world.tools.hold("deploy")
+    await approve(thread)
+    await write.reached()
+    await world.add_replica()
+    with world.redis.client() as client:
+        client.execute_command("ACL", "SETUSER", "default", "-xadd")  # so that Docket can start no task
+    world.server.kill()
+    end_leases(world, world.server)
+
+    await thread.card("Outcome unknown")
