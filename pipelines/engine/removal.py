@@ -17,7 +17,7 @@ DELETED = "(This was deleted by its author.)"
 
 def remove_messages(state: State, is_wanted: Callable[[Msg], bool]) -> None:
     """Remove messages, with their files, whether or not any agent has heard them."""
-    state.held_context = [msg for msg in state.held_context if not is_wanted(msg)]
+    remove_held_messages(state, is_wanted)
     for position, msg in enumerate(state.messages):
         if msg.content == [] or not is_wanted(msg):
             continue
@@ -32,13 +32,18 @@ def remove_messages(state: State, is_wanted: Callable[[Msg], bool]) -> None:
 
 def remove_unheard_messages(state: State, is_wanted: Callable[[Msg], bool]) -> None:
     """Remove only messages that no agent can have heard, so that no history changes."""
-    state.held_context = [msg for msg in state.held_context if not is_wanted(msg)]
+    remove_held_messages(state, is_wanted)
     if state.live:
         return
     heard = max((memory.heard for memory in state.memories.values()), default=0)
     for position in range(heard, len(state.messages)):
         if is_wanted(state.messages[position]):
             state.blank_message(position)
+
+
+def remove_held_messages(state: State, is_wanted: Callable[[Msg], bool]) -> None:
+    """Remove context that waits for the end of the live run."""
+    state.held_context = [msg for msg in state.held_context if not is_wanted(msg)]
 
 
 def remove_result(state: State, call: Call) -> None:

@@ -212,7 +212,7 @@ async def test_a_comment_that_is_edited_into_a_request_is_not_told_again_in_its_
     await world.start(CONFIG)
     thread = await world.ask("look at the api")
     await working.reached()
-    comment = await thread.say("use eu-west", BOB)
+    comment = await thread.say("use eu-west", BOB, attach=TRACE)
     await world.taken_in(thread)
 
     await thread.edit(comment, f"{MENTION} use eu-north")
@@ -223,6 +223,7 @@ async def test_a_comment_that_is_edited_into_a_request_is_not_told_again_in_its_
 
     told = (await world.claude.hears("go on")).text
     assert (told.count("use eu-west"), told.count("use eu-north")) == (0, 1)
+    assert told.count("KeyError in checkout") == 1
 
 
 async def test_a_mention_that_is_added_after_a_stop_is_a_request(world):

@@ -56,6 +56,8 @@ class HeardMessages(Fold):
             return
         self._note(msg.ts, msg.user, addressed=msg.role == "request")
         self._note_version(msg.ts, msg.version)
+        if msg.role == "request":  # or an older version would be told after it
+            removal.remove_held_messages(self._state, lambda held: _is(msg.ts, held))
         self.owner = self.owner or msg.owner
         if event.caught_up:
             self.caught_up = msg.ts

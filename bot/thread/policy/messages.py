@@ -91,21 +91,28 @@ def _on_accepted(state: ThreadState, facts: Facts, person: Person, read: ReadMes
     text = message.text or ("(see the file in their message)" if message.files else "")
     answer = answer_with_text(state, facts, person, message.ts, text) if text else []
     if answer and not message.files:  # files can reach the model only in a request
-        return [*_new_version(state, read), *answer]
-    replaced = _new_version(state, read) if state.live and message.ts in state.heard.seen else []
+        return [*_version_of_answer(read.msg), *answer]
+    msg = _newest(state, read.msg)
     if not answer and starts_aside(state, facts, person):
-        return [*replaced, t.AsideAsked(msg=read.msg)]
-    request = t.MessageHeard(msg=as_request(state, read.msg), caught_up=read.earlier is not None)
-    return [*_earlier(read), *_old_reactions(state, read), *replaced, request, *answer]
+        return [t.AsideAsked(msg=msg)]
+    request = t.MessageHeard(msg=as_request(state, msg), caught_up=read.earlier is not None)
+    return [*_earlier(read), *_old_reactions(state, read), request, *answer]
 
 
-def _new_version(state: ThreadState, read: ReadMessage) -> list[Event]:
-    """Record the version, so that a fuller one is noticed, and an older one that is held as context is never told."""
-    version = read.msg.version
-    known = state.heard.versions.get(read.msg.ts)
-    if not version or (known and not is_newer(version, known)):
-        return []
-    return [t.MessageChanged(ts=read.msg.ts, version=version, replaces=known is not None)]
+def _version_of_answer(msg: t.SlackMsg) -> list[Event]:
+    """It is recorded so that a fuller version is noticed, as when only the mention's second event has its files."""
+    return [t.MessageChanged(ts=msg.ts, version=msg.version)] if msg.version else []
+
+
+def _newest(state: ThreadState, msg: t.SlackMsg) -> t.SlackMsg:
+    """A mention can arrive after a newer version of it has been heard as context. Then that version is the request."""
+    known = state.heard.versions.get(msg.ts)
+    if not known or not msg.version or not is_newer(known, msg.version):
+        return msg
+    for heard in reversed([*state.messages, *state.held_context]):
+        if isinstance(heard, t.SlackMsg) and heard.ts == msg.ts and heard.content:
+            return msg.model_copy(update={"content": heard.content})
+    return msg
 
 
 def _as_context_if_wanted(state: ThreadState, read: ReadMessage) -> list[Event]:
