@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from pipelines import events as e
+from pipelines.engine import history
 from pipelines.engine.calls import plan_calls
 from pipelines.engine.driver import Driver, Job, Plan
 from pipelines.engine.records import Reply
@@ -15,7 +16,7 @@ from pipelines.engine.step import think
 from pipelines.models.claude import DEFAULT_MODEL, Claude
 from pipelines.models.protocol import Model
 from pipelines.participant import Participant
-from pipelines.tools.base import Json, ServerTool, Tool, Toolset, digest
+from pipelines.tools.base import HasNotice, Json, ServerTool, Tool, Toolset, digest
 from pipelines.tools.python import PythonTool
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ class Toolbox:
         self.given = [t if isinstance(t, Tool | Toolset | ServerTool) else PythonTool(function=t) for t in tools]
         self._fixed = [tool for tool in self.given if isinstance(tool, Tool)]
         self._sets = [tool for tool in self.given if not isinstance(tool, Tool | ServerTool)]
+        self._with_notices = [toolset for toolset in self._sets if isinstance(toolset, HasNotice)]
         self._remote = [{"type": t.type, "name": t.name} for t in self.given if isinstance(t, ServerTool)]
         names = [tool.spec["name"] for tool in self._fixed] + [spec["name"] for spec in self._remote]
         if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -52,6 +54,11 @@ class Toolbox:
                 if tool.fault:
                     log.warning("The tool %s is left out, because its schema cannot be used", tool.name)
         return self._by_name
+
+    def notices(self) -> list[str]:
+        """What the agent is told of the servers behind its tools, once for each server."""
+        notices = dict.fromkeys(toolset.notice() for toolset in self._with_notices)
+        return [history.about_server(notice) for notice in notices if notice]
 
 
 class Agent(Participant):
@@ -88,7 +95,8 @@ class Agent(Participant):
         elif reply.pauses >= MAX_PAUSES:
             yield e.ReplyEndEvent(reply_id=reply.id, ending="error", reason="Claude's own tools never finished.")
         else:
-            system = f"{self.instructions}\n\n{driver.host.instructions}".strip()
+            notices = map(driver.host.secrets.mask, self.toolbox.notices())
+            system = "\n\n".join([self.instructions, *notices, driver.host.instructions]).strip()
             work = partial(think, reply, self.model, system, self.toolbox.specs, self.toolbox.digest, driver)
             # A call in flight is made again if something that it was told has been removed meanwhile.
             yield Job((reply.id, reply.steps, reply.memory.revision), work)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,7 +16,10 @@ from bot.errors import SetupError
 from bot.runtime.registry import DefinitionError, Registry
 from bot.tools.builtins import described_builtins
 from pipelines import Claude, Tool
+from pipelines.tools.base import SERVER_TOOLS
 from pipelines.tools.template import VARIABLE, expand
+
+MANY_TOOLS = 50  # beyond this, a model picks tools less well, and each request pays for their schemas
 
 _NO_DEFINITIONS: Mapping[str, object] = {table: {} for table in ("agents", "teams", "goalkeepers", "tools", "mcp")}
 
@@ -42,6 +45,7 @@ class ToolCheck:
         for key, fault in card_faults(self._config, self.tools):
             findings.append(Finding("FAULT", key, fault[0].upper() + fault[1:]))
         findings += _check_unused(self._config)
+        findings += self._check_tool_counts()
         if self._all_built:  # Some faults show only when agents and tools are put together.
             try:
                 self._build(self._config)
@@ -54,6 +58,8 @@ class ToolCheck:
         registry, findings = self._build_alone(key, table, {"tools": {name: table}})
         if registry:
             self.tools[name] = registry.tools[name]
+            if fault := self.tools[name].fault:
+                findings.append(Finding("FAULT", key, f"No agent is offered it, because {fault}"))
         return findings or [Finding("ok", key, "loads")]
 
     async def _check_server(self, name: str, table: McpTable) -> list[Finding]:
@@ -69,10 +75,23 @@ class ToolCheck:
             tools = server.tools()
         if failure:
             fix = "its command and env" if table.command else "its url and headers"
-            return [Finding("FAULT", key, f"It does not connect ({failure}): check {fix}.")]
+            reason = " ".join(failure.split())
+            return [Finding("FAULT", key, f"It does not connect ({reason}): check {fix}.")]
         self.tools |= {tool.name: tool for tool in tools}
-        faults = list(self._check_against_listed_tools(name, table, tools))
-        return faults or [Finding("ok", key, f"connects, with {len(tools)} tools")]
+        faults = list(self._check_against_listed_tools(name, table, tools, server.left_out))
+        notes = [Finding("note", key, f"{tool} is left out, because {why}.") for tool, why in server.left_out.items()]
+        return (faults or [Finding("ok", key, f"connects, with {len(tools)} tools")]) + notes
+
+    def _check_tool_counts(self) -> Iterator[Finding]:
+        for name, agent in self._config.agents.items():
+            tools = {tool for glob in agent.tools for tool in self.tools if fnmatchcase(tool, glob)}
+            tools |= SERVER_TOOLS.keys() & agent.tools
+            if len(tools) > MANY_TOOLS:
+                text = (
+                    f"It has {len(tools)} tools. With more than {MANY_TOOLS}, Claude picks less well and each request "
+                    "costs more: narrow its globs, or share the tools among a team."
+                )
+                yield Finding("note", f"agents.{name}.tools", text)
 
     def _check_requirements(self, key: str, table: ToolTable | McpTable) -> list[Finding]:
         """Check that the variables and the program that a table needs are there."""
@@ -94,9 +113,11 @@ class ToolCheck:
             fix = "mend the path, and make it executable" if is_path else "install it, or add it to PATH"
             yield Finding("FAULT", key, f"The program {program} was not found: {fix}.")
 
-    def _check_against_listed_tools(self, server: str, table: McpTable, tools: Sequence[Tool]) -> Iterator[Finding]:
+    def _check_against_listed_tools(
+        self, server: str, table: McpTable, tools: Sequence[Tool], left_out: Iterable[str]
+    ) -> Iterator[Finding]:
         """A setting or rule protects nothing if it names a tool or an argument that the server lacks."""
-        names = [tool.name for tool in tools]
+        names = [*(tool.name for tool in tools), *left_out]
         uses = self._config.tool_uses()
         uses += [(f"mcp.{server}.tools", f"{server}.{glob}") for glob in table.tools]
         for key, glob in uses:

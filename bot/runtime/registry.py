@@ -19,7 +19,7 @@ from bot.tools import read_runbook as runbooks
 from pipelines import Agent, Goalkeeper, TeamMember, TeamPipeline
 from pipelines.models.protocol import Model
 from pipelines.participant import Participant
-from pipelines.tools.base import SERVER_TOOLS, Json, ServerTool, Tool, Toolset, describe
+from pipelines.tools.base import SERVER_TOOLS, HasNotice, Json, Notice, ServerTool, Tool, Toolset, describe
 from pipelines.tools.command import CommandTool
 from pipelines.tools.http import HttpTool
 from pipelines.tools.python import PythonTool
@@ -249,6 +249,9 @@ class _WrappedToolset:
             self._wrapped = [self._wrap(tool) for tool in originals]
             self._originals = originals
         return self._wrapped
+
+    def notice(self) -> Notice | None:
+        return self._toolset.notice() if isinstance(self._toolset, HasNotice) else None
 
 
 def _overrides(settings: ToolSettings) -> Json:

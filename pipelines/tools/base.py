@@ -328,6 +328,23 @@ class Toolset(Protocol):
 
 
 @dataclass(frozen=True)
+class Notice:
+    """What agents are told of the server behind some of their tools. Both texts may hold the server's own words."""
+
+    server: str
+    instructions: str = ""
+    outage: str = ""  # why its tools could not be listed
+
+
+@runtime_checkable
+class HasNotice(Protocol):
+    """A toolset that has something to tell the agents that use it."""
+
+    def notice(self) -> Notice | None:
+        """The notice as of now. A change voids Claude's cache, so it should be rare."""
+
+
+@dataclass(frozen=True)
 class ServerTool:
     """A tool that runs at Anthropic, so its calls cannot be held for approval."""
 

@@ -3,16 +3,21 @@
 The SDK's errors do not show whether a call was delivered. It turns a gateway's 500 into an ordinary MCP error. When a
 response breaks off it tries to resume with a GET, and reports that request's failure as the call's. So a `CallTrace`
 records the answers to the POSTs that carry the call, and only those can show that nothing ran.
+
+A server that restarts forgets its sessions. It should then answer 404, but many answer 400, as they also do for a tool
+that fails halfway. So a call's answer cannot show that it is safe to send again, and the session is tested beforehand.
 """
 
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import httpx2
+from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from pipelines.tools.endings import is_refusal
@@ -40,6 +45,7 @@ class HttpFailure:
 class CallTrace:
     """What HTTP showed of one tool call. For a server on stdio it stays empty."""
 
+    method: str = "tools/call"
     may_have_run: bool = False  # some POST of the call was answered with anything but a refusal
     lacks_answer: bool = False  # the latest POST succeeded, but what came back was not MCP
     failure: HttpFailure | None = None  # of the latest POST
@@ -62,12 +68,30 @@ class CallTrace:
             self.lacks_answer = status == 202 or not content_type.startswith(_ANSWER_TYPES)
             return
         self.failure = HttpFailure(status, _headline(response))  # it stands even if reading the body fails
-        await response.aread()
-        self.failure.report = f"{_headline(response)}\n{response.text}".rstrip()
+        self.failure.report = await _report(response)
         # Servers send some MCP errors with status 400, even when the tool raised them in the middle of its work.
-        if status == 400 and _json_object(response.content).get("id") == request_id:
+        if self.method == "tools/call" and status == 400 and _json_object(response.content).get("id") == request_id:
             self.may_have_run = True
             self.failure = None
+
+
+@dataclass
+class ConnectionTrace:
+    """What HTTP showed of one connection, apart from its calls. For a server on stdio it stays empty."""
+
+    has_session: bool = False
+    refusal: str | None = None  # the status and the body with which the latest POST failed
+
+
+async def has_lost_session(client: Client) -> bool:
+    """Whether the server has forgotten this client. Some refuse any ping, so a request that has worked confirms it."""
+    for method, send in (("ping", client.session.send_ping), ("tools/list", client.list_tools)):
+        trace = CallTrace(method)
+        with trace.recording(), suppress(Exception):  # the call that follows meets any other failure, and reports it
+            await send()
+        if not trace.failure or trace.failure.status not in (400, 404):
+            return False
+    return True
 
 
 def failed_to_connect(error: Exception) -> bool:
@@ -79,13 +103,13 @@ def failed_to_connect(error: Exception) -> bool:
 
 
 @asynccontextmanager
-async def connect(url: str, headers: Mapping[str, str]) -> AsyncIterator[Any]:
+async def connect(url: str, headers: Mapping[str, str], trace: ConnectionTrace) -> AsyncIterator[Any]:
     """A transport for `mcp.Client`."""
     client = httpx2.AsyncClient(
         headers=headers,
         timeout=httpx2.Timeout(None, connect=10),
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),  # sooner than servers drop theirs
-        event_hooks={"response": [_on_response]},
+        event_hooks={"response": [partial(_on_response, trace)]},
     )
     transport = streamable_http_client(
         url, http_client=client, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
@@ -94,14 +118,24 @@ async def connect(url: str, headers: Mapping[str, str]) -> AsyncIterator[Any]:
         yield streams
 
 
-async def _on_response(response: httpx2.Response) -> None:
+async def _on_response(connection: ConnectionTrace, response: httpx2.Response) -> None:
     trace = _current_trace.get()
     sent = _json_object(await response.request.aread())
-    if trace and sent.get("method") == "tools/call":
+    if "mcp-session-id" in response.headers:
+        connection.has_session = True
+    if trace and sent.get("method") == trace.method:
         await trace.record(response, sent["id"])
-    elif response.status_code in (401, 403, 429, 502, 503, 504):
+        return
+    if response.request.method == "POST":
+        connection.refusal = None if response.is_success else await _report(response)
+    if response.status_code in (401, 403, 429, 502, 503, 504):
         # The SDK gives all of these one message, which would not tell an operator what to mend.
-        raise StatusError(_headline(response))
+        raise StatusError(await _report(response))
+
+
+async def _report(response: httpx2.Response) -> str:
+    await response.aread()
+    return f"{_headline(response)}\n{response.text}".rstrip()
 
 
 def _headline(response: httpx2.Response) -> str:

@@ -18,17 +18,18 @@ from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 
+from pipelines.tools.base import Capture
 from pipelines.tools.process import Child
 
 
 @asynccontextmanager
 async def connect(
-    words: Sequence[str], env: Mapping[str, str], cwd: Path | None, on_lost: Callable[[], None]
+    words: Sequence[str], env: Mapping[str, str], cwd: Path | None, stderr: Capture, on_lost: Callable[[], None]
 ) -> AsyncIterator[Any]:
     """A transport for `mcp.Client`. If the child closes its pipes, it calls `on_lost` and raises."""
     _require_program(words[0], env, cwd)
     output = asyncio.StreamReader(limit=sys.maxsize)
-    child = Child(on_output=output.feed_data, on_output_end=output.feed_eof)
+    child = Child(on_output=output.feed_data, on_output_end=output.feed_eof, on_stderr=stderr.add)
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
     with to_client, incoming, outgoing, from_client:

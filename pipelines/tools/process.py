@@ -20,6 +20,8 @@ from subprocess import DEVNULL, PIPE, STDOUT
 GRACE_SECONDS = 2.0  # between TERM and KILL
 _REAP_SECONDS = 2.0
 _POLL_SECONDS = 0.005
+_STDOUT = 1
+_STDERR = 2
 
 # Nothing follows the child's id, so the second `read` returns only when the pipe closes.
 _GUARD_SCRIPT = 'read -r group || exit; read -r nothing; kill -s KILL -- "-$group"'
@@ -73,18 +75,25 @@ class _Guard:
 class Child(asyncio.SubprocessProtocol):
     """A guarded program and its process group. Once it has started, call either `release` or `end`."""
 
-    def __init__(self, on_output: Callable[[bytes], None], on_output_end: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        on_output: Callable[[bytes], None],
+        on_output_end: Callable[[], None] = lambda: None,
+        on_stderr: Callable[[bytes], None] = lambda data: None,
+    ) -> None:
+        self._on_stderr = on_stderr
         self._on_output = on_output
         self._on_output_end = on_output_end
         self._exited = asyncio.Event()
         self._output_ended = asyncio.Event()
+        self._open_outputs = {_STDOUT}
 
     async def start(
         self, words: Sequence[str], env: Mapping[str, str], cwd: Path | None, *, interactive: bool = False
     ) -> None:
         """Start the program, or raise `OSError`.
 
-        An interactive child has an input, and its stderr is discarded. Any other has none, and its stderr is output.
+        An interactive child has an input, and its stderr is kept apart. Any other has none, and its stderr is output.
         """
         starting = asyncio.create_task(self._start(words, env, cwd, interactive))
         try:
@@ -100,6 +109,8 @@ class Child(asyncio.SubprocessProtocol):
             await self._end()
 
     async def _start(self, words: Sequence[str], env: Mapping[str, str], cwd: Path | None, interactive: bool) -> None:
+        if interactive:
+            self._open_outputs.add(_STDERR)
         self._guard = _Guard()
         try:
             self._process, _ = await asyncio.get_running_loop().subprocess_exec(
@@ -107,7 +118,7 @@ class Child(asyncio.SubprocessProtocol):
                 *words,
                 stdin=PIPE if interactive else DEVNULL,
                 stdout=PIPE,
-                stderr=DEVNULL if interactive else STDOUT,
+                stderr=PIPE if interactive else STDOUT,
                 env=env,
                 cwd=cwd,
                 start_new_session=True,
@@ -177,11 +188,16 @@ class Child(asyncio.SubprocessProtocol):
         return True
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self._on_output(data)
+        if fd == _STDERR:
+            self._on_stderr(data)
+        else:
+            self._on_output(data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd != 0:
+        self._open_outputs.discard(fd)
+        if not self._open_outputs:
             self._output_ended.set()
+        if fd == _STDOUT:
             self._on_output_end()
 
     def process_exited(self) -> None:

@@ -78,6 +78,23 @@ async def test_the_git_server_works_and_its_annotations_count_only_when_trusted(
             await call(plain, "git_status")
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git: `apt install git` or `brew install git`")
+async def test_the_git_server_killed_during_a_commit_comes_back_and_has_committed_once(tmp_path):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    hook = tmp_path / ".git/hooks/post-commit"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\nkill -9 $PPID\n")  # its parent is the server
+    hook.chmod(0o755)
+    (tmp_path / "new.txt").touch()
+    command = [sys.executable, "-m", "mcp_server_git", "--repository", str(tmp_path)]
+    async with McpServer(name="git", command=command) as server:
+        assert server.left_out == {}
+        await call(server, "git_add", repo_path=str(tmp_path), files=["new.txt"])
+        with pytest.raises(OutcomeUnknownError):
+            await call(server, "git_commit", repo_path=str(tmp_path), message="Only once")
+        assert (await call(server, "git_log", repo_path=str(tmp_path))).text.count("Only once") == 1
+
+
 async def test_a_child_is_paged_isolated_and_ended(monkeypatch, capfd, caplog):
     monkeypatch.setenv("USER", "someone")
     monkeypatch.setenv("SLACK_BOT_TOKEN", "xoxb")
@@ -90,7 +107,8 @@ async def test_a_child_is_paged_isolated_and_ended(monkeypatch, capfd, caplog):
         child = json.loads((await call(server, "environment")).text)
         assert not {"USER", "SLACK_BOT_TOKEN"} & set(child["env"])
         files = (File(name="image-2.png", content=b"bytes"), File(name="report.pdf", content=b"bytes"))
-        assert await call(server, "media") == Output("hi\nMade image-2.png\nMade report.pdf\nnotes", files)
+        text = "hi\nMade image-2.png\nResource file:///a/report.pdf:\nMade report.pdf\nResource file:///a/notes:\nnotes"
+        assert await call(server, "media") == Output(text, files)
         with pytest.raises(UncertainFailureError, match="no luck"):
             await call(server, "fail", text="no luck")
         with pytest.raises(TimeoutError):
@@ -150,8 +168,6 @@ async def test_a_session_lost_in_a_restart_is_renewed(remote):
     async with remote.client() as server:
         remote.stop()
         await remote.start(LEGACY="yes")
-        with pytest.raises(ToolError, match="restarted, so nothing ran"):
-            await call(server, "echo")
         assert await call(server, "echo") == Output("hi")
 
 
