@@ -43,6 +43,7 @@ from bot.storage.catalog import Catalog
 from bot.storage.database import OUTAGE, Database, connect
 from bot.storage.embedded import redis_url
 from bot.storage.groups import GroupLists
+from bot.storage.home import HomeViewers
 from bot.storage.items import NoteStore
 from bot.storage.queue import RunQueue
 from bot.storage.quota import Quota
@@ -161,7 +162,16 @@ async def _running(
 
     # Intake
     submitter = Submitter(pool, store, slack, tasks, config.limits.asks_per_minute)
-    home = AppHome(config=config, slack=slack, people=people, catalog=catalog, notes=notes, schedules=schedules)
+    home = AppHome(
+        config=config,
+        slack=slack,
+        people=people,
+        catalog=catalog,
+        notes=notes,
+        schedules=schedules,
+        viewers=HomeViewers(database, replica.id),
+        quota=quota,
+    )
     events = EventListener(
         config=config,
         slack=slack,
@@ -197,6 +207,7 @@ async def _running(
         sources_of_work.spawn(timers.keep_running(database.docket, replica.id))
         sources_of_work.spawn(timers.keep_sweeping(pool))
         sources_of_work.spawn(queue.dispatch(pool.start_queued))
+        sources_of_work.spawn(home.keep_updating())
         if sockets:
             catch_up = CatchUp(
                 config=config,

@@ -20,7 +20,7 @@ from bot.config.schema import Config
 from bot.intake.schedules import Scheduler
 from bot.runtime import timers
 from bot.storage.catalog import Catalog
-from bot.storage.records import Note, OpenCard, Schedule
+from bot.storage.records import LatestRun, Note, OpenCard, Schedule
 from bot.storage.schedules import ScheduleStore
 from bot.thread.inputs import Input, ThreadId
 from bot.tools.builtins import described_builtins
@@ -134,6 +134,9 @@ CapUse key sum=null by=[] max per over left passes=false
 Preview tool text digest=""
 Msg must_be_read=false
 OpenCard choices=null
+LatestRun title status
+Schedule at=0
+SlackMsg timezone=""
 SlackMsg must_be_read=false version=null copied=false
 Version changed="" edited="" digest length files=[] was_direct=false
 """
@@ -219,7 +222,8 @@ def is_model(annotation):
 
 
 def stored_types():
-    return [each for model in (*event_types(), Input, Note, Schedule, OpenCard) for each in types_within(model)]
+    models = (*event_types(), Input, Note, Schedule, OpenCard, LatestRun)
+    return [each for model in models for each in types_within(model)]
 
 
 def test_events_keep_their_names_fields_and_defaults():

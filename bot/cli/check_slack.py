@@ -6,16 +6,19 @@ from typing import Any
 
 from bot.cli.credentials import check_app_token, check_bot_token, slack_client
 from bot.cli.findings import Finding, attempt, count_faults
+from bot.cli.manifest import AGENT_SCOPE
 from bot.config.names import channels_named, people_named
 from bot.config.schema import ChannelTable, Config, is_group
 from bot.config.settings import Settings
 from bot.context.people import People
 from bot.errors import SetupError
+from bot.slack import tokens
 from bot.slack.client import Slack
 from bot.slack.errors import RefusedError, SlackError
 from bot.slack.names import Listing, resolve_names
 
 _CHECK_TIMEOUT_SECONDS = 90  # long enough to wait out one of Slack's rate limits
+_MAX_LOOKUPS = 50  # for more people than this, the workspace's list takes fewer calls
 
 
 async def check_slack(settings: Settings, config: Config | None) -> list[Finding]:
@@ -51,10 +54,10 @@ async def _check_names(settings: Settings, config: Config) -> list[Finding]:
         return [skipped]
     async with slack_client(settings) as slack:
         try:
-            await slack.identify()
+            token = await tokens.check_bot_token(slack)
         except SetupError:
             return [skipped]
-        return await _NameCheck(slack, config).run()
+        return await _NameCheck(slack, config).run(has_agent_view=AGENT_SCOPE in token.scopes)
 
 
 class _CachedLookup:
@@ -80,7 +83,7 @@ class _NameCheck:
         self._lookup = _CachedLookup(slack)
         self._users_by_name: dict[str, list[str]] = {}  # who each person or group in the config turned out to be
 
-    async def run(self) -> list[Finding]:
+    async def run(self, *, has_agent_view: bool) -> list[Finding]:
         findings = []
         for name in sorted(channels_named(self._config)):
             findings.append(await _run_check(name, self._check_channel(name)))
@@ -95,6 +98,11 @@ class _NameCheck:
         for name, policy in self._config.approvals.items():
             if policy.approvers and all(approver in self._users_by_name for approver in policy.approvers):
                 findings.append(await _run_check(f"approvals.{name}", self._check_quorum(name)))
+
+        if has_agent_view:
+            guests = await _run_check("guests", self._check_no_guest_is_named())
+            if guests.level != "ok":
+                findings.append(guests._replace(level="note"))
         return findings
 
     async def _check_channel(self, name: str) -> Finding:
@@ -149,6 +157,25 @@ class _NameCheck:
     async def _check_no_channel_has_two_tables(self) -> Finding:
         await resolve_names(self._config, self._lookup)  # This raises if a name and an id are the same channel.
         return Finding("ok", "channels", "")
+
+    async def _check_no_guest_is_named(self) -> Finding:
+        guests = await self._guests_among({user for users in self._users_by_name.values() for user in users})
+        names = [name for name, users in self._users_by_name.items() if guests.intersection(users)]
+        if not names:
+            return Finding("ok", "guests", "")
+        text = (
+            f"The config lets in {len(guests)} guest(s) through {', '.join(names)}, but Slack bars guests from an app "
+            "with the agent view: paste the output of `touchline manifest --no-agent-view` into the app's App Manifest "
+            "page and reinstall it."
+        )
+        return Finding("note", "guests", text)
+
+    async def _guests_among(self, users: set[str]) -> set[str]:
+        if len(users) > _MAX_LOOKUPS:
+            listed = await self._lookup.pages("users.list", "members")
+            return users & {each["id"] for each in listed if each.get("is_restricted") and not each.get("deleted")}
+        people = [await self._people.person(user) for user in users]
+        return {person.id for person in people if person.guest and person.insider}
 
     async def _check_quorum(self, name: str) -> Finding:
         subject = f"approvals.{name}"

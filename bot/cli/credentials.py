@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import aiohttp
 
 from bot.cli.findings import NotCheckedError
-from bot.cli.manifest import SCOPES
+from bot.cli.manifest import AGENT_SCOPE, SCOPES
 from bot.config.settings import Settings
 from bot.errors import SetupError
 from bot.slack import tokens
@@ -31,7 +31,7 @@ async def slack_client(settings: Settings) -> AsyncIterator[Slack]:
 
 
 def check_bot_token(settings: Settings) -> str:
-    """The token must also have every scope in the manifest."""
+    """The token must also have every scope in the manifest, but for the agent view's."""
 
     async def ask_slack() -> tokens.BotToken:
         async with slack_client(settings) as slack:
@@ -39,7 +39,7 @@ def check_bot_token(settings: Settings) -> str:
 
     Settings(slack_bot_token=settings.slack_bot_token).require_token_kinds()
     token = asyncio.run(ask_slack())
-    missing = sorted(set(SCOPES) - token.scopes)
+    missing = sorted(set(SCOPES) - {AGENT_SCOPE} - token.scopes)
     if token.scopes and missing:
         raise SetupError(
             f"SLACK_BOT_TOKEN lacks {', '.join(missing)}: "

@@ -64,7 +64,9 @@ _CREDENTIALS = {
 _ENDPOINTS = ("SLACK_API_URL", "ANTHROPIC_BASE_URL")
 
 
-def main(template: str | None, answers: dict[str, str], url: str | None, open_browser: bool) -> None:
+def main(
+    template: str | None, answers: dict[str, str], url: str | None, open_browser: bool, agent_view: bool = True
+) -> None:
     """`answers` holds the flags that were given, by name."""
     silence_logs()
     load_environment(Path.cwd())
@@ -75,9 +77,11 @@ def main(template: str | None, answers: dict[str, str], url: str | None, open_br
     else:
         config, files = _fill_template(template, answers)
 
-    app_link = create_app_link(manifest(config, url))
+    app_link = create_app_link(manifest(config, url, agent_view=agent_view))
     if not os.environ.get("SLACK_BOT_TOKEN"):
         print(f"\nCreate the Slack app here: pick your workspace, then Create.\n\n{app_link}")
+        if agent_view:
+            print("\nIf guests will use the bot, start again with --no-agent-view: Slack bars them from this app.")
         if open_browser and sys.stdin.isatty():
             webbrowser.open(app_link)
 

@@ -33,6 +33,7 @@ app = App(
 
 ConfigFile = Annotated[Path | None, Parameter(help="The config. By default touchline.toml, else the built-in team.")]
 PublicUrl = Annotated[str | None, Parameter(help="The bot's public https:// address, for HTTP instead of Socket Mode.")]
+NoAgentView = Annotated[bool, Parameter(help="Leave out Slack's agent view, so that guests can use the bot.")]
 Thread = Annotated[str, Parameter(help="An id from `runs list`, CHANNEL:TS, the thread's ts, or a Slack link.")]
 Format = Annotated[Literal["table", "jsonl", "csv"], Parameter(help="JSON Lines and CSV suit other programs.")]
 
@@ -73,6 +74,7 @@ def init(
     channel: Annotated[str | None, Parameter(help="Where alerts arrive, for incident: a #name or id.")] = None,
     alert_bot: Annotated[str | None, Parameter(help="The id (B...) of the bot that posts them.")] = None,
     url: PublicUrl = None,
+    no_agent_view: NoAgentView = False,
     no_open: Annotated[bool, Parameter(help="Print Slack's link without opening a browser.")] = False,
 ) -> None:
     """Create the Slack app, touchline.toml and .env.
@@ -83,15 +85,15 @@ def init(
 
     flags = {"askers": askers, "owner": owner, "channel": channel, "alert-bot": alert_bot}
     answers = {flag: value for flag, value in flags.items() if value}
-    main(template, answers, url, open_browser=not no_open)
+    main(template, answers, url, open_browser=not no_open, agent_view=not no_agent_view)
 
 
 @app.command
-def manifest(*, config: ConfigFile = None, url: PublicUrl = None) -> None:
+def manifest(*, config: ConfigFile = None, url: PublicUrl = None, no_agent_view: NoAgentView = False) -> None:
     """Print the Slack app manifest."""
     from bot.cli.manifest import main
 
-    main(config, url)
+    main(config, url, agent_view=not no_agent_view)
 
 
 @app.command

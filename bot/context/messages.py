@@ -1,7 +1,7 @@
 """Makes a message fit for a model: with names and times, its files read, and what the thread said before it."""
 
 import time
-from zoneinfo import ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from bot.context.attachments import Attachments
 from bot.context.files import UnreadableError
@@ -102,19 +102,30 @@ class MessageReader:
             content = [history.text(message.text)]
             for file in message.files:
                 content += await self._read_file(file)
-        sent_at = self._sent_at(message)
-        return SlackMsg(name=name, content=content, time=sent_at, ts=message.ts, user=message.user, version=version)
+        timezone = self._timezone_of(message.user)
+        return SlackMsg(
+            name=name,
+            content=content,
+            time=self._sent_at(message, timezone),
+            ts=message.ts,
+            user=message.user,
+            version=version,
+            timezone=timezone,
+        )
 
-    def _sent_at(self, message: Message) -> str:
+    def _timezone_of(self, user: str) -> str:
+        author = self._people.known(user)
+        try:
+            return ZoneInfo(author.timezone).key if author and author.timezone else ""
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            return ""
+
+    def _sent_at(self, message: Message, timezone: str) -> str:
         """The team's time, and the author's if they are elsewhere, since "tomorrow at 9" is by their clock."""
         sent_at = local_time(message.ts, self._timezone, seconds=True)
-        author = self._people.known(message.user)
-        if not author or author.timezone in ("", self._timezone):
+        if timezone in ("", self._timezone):
             return sent_at
-        try:
-            return f"{sent_at}; for the author, in {author.timezone}: {local_time(message.ts, author.timezone)}"
-        except (ZoneInfoNotFoundError, ValueError):
-            return sent_at
+        return f"{sent_at}; for the author, in {timezone}: {local_time(message.ts, timezone)}"
 
     async def _read_file(self, file: Json) -> list[Json]:
         try:

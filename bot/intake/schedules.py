@@ -15,7 +15,7 @@ from bot.slack.client import Slack
 from bot.slack.errors import RefusedError, SlackError
 from bot.storage.database import OUTAGE
 from bot.storage.records import Schedule
-from bot.storage.schedules import ScheduleStore, next_times
+from bot.storage.schedules import ScheduleStore, next_time
 from bot.thread.inputs import ThreadId, Trigger
 from pipelines.tools.base import digest
 
@@ -67,12 +67,16 @@ class Scheduler:
                 again.cancel()
                 return
             await self._fire(schedule, due)
+            if schedule.at:
+                await self.schedules.remove(place, id)
+                again.cancel()
+                return
         except (SlackError, *OUTAGE) as error:
             observe.logger.warning("schedule delayed", schedule=id, **observe.fault(error))
             again.after(RETRY)
             return
         # The next time is counted from now, so that the times missed in an outage are not made up for.
-        [time] = next_times(schedule.cron, schedule.timezone, 1)
+        time = next_time(schedule)
         again.at(time)
         again.perpetuate(place, id, time.isoformat())
 

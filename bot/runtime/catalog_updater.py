@@ -5,18 +5,21 @@ import time
 
 from bot.storage.catalog import Catalog
 from bot.storage.database import OUTAGE, TIMEOUT
-from bot.storage.records import OpenCard
+from bot.storage.records import LatestRun, OpenCard
 from bot.thread import policy
 from bot.thread.cards import CardPost
+from bot.thread.events import SlackMsg
 from bot.thread.inputs import ThreadId
-from bot.thread.runs import requester
+from bot.thread.runs import own_words, requester, requests
 from bot.thread.state import ThreadState
 from bot.views.batches import batch_heading
 from bot.views.cards import heading
 
+MAX_TITLE = 200  # characters
+
 
 class CatalogUpdater:
-    """Records the open cards for App Home, and the live run's messages, by which a reaction finds its thread."""
+    """Records the cards and the run for App Home, and the run's messages, by which a reaction finds its thread."""
 
     def __init__(self, catalog: Catalog, thread: ThreadId, state: ThreadState, *, was_parked: bool) -> None:
         """Only a worker that parked the thread is known to have left its entries in order."""
@@ -41,6 +44,7 @@ class CatalogUpdater:
             await self._catalog.record(
                 self._thread,
                 self._open_cards(),
+                run=self._latest_run(),
                 requester=requester(run) if run and run is not self._recorded_run else "",
                 added=list(messages - self._surely_recorded),
                 removed=list(self._maybe_recorded - messages),
@@ -73,7 +77,21 @@ class CatalogUpdater:
         state = self._state
         message_count = len(state.heard.run_messages) if state.live else 0
         cards = [(post.key, post.revision, post.ts) for post in state.cards.open_posts() if self._ts_of(post)]
-        return state.run, message_count, cards
+        return state.run, self._status(), len(state.heard.deleted), message_count, cards
+
+    def _status(self) -> str:
+        run = self._state.run
+        return (run and run.root.ending) or ("waiting" if self._state.cards.open else "running")
+
+    def _latest_run(self) -> LatestRun | None:
+        state = self._state
+        if not state.run:
+            return None
+        request = requests(state.run)[0]
+        opening = state.messages[0] if state.heard.alerts and not request.user else request
+        is_gone = not isinstance(opening, SlackMsg) or opening.ts in state.heard.deleted
+        title = "" if is_gone else own_words(opening).strip()[:MAX_TITLE].partition("\n")[0]
+        return LatestRun(title=title, status=self._status())
 
     def _live_messages(self) -> set[str]:
         return set(self._state.heard.run_messages) - {self._thread.ts} if self._state.live else set()

@@ -19,6 +19,7 @@ APPENDS = Bucket("append", 70, 25)
 STATUSES = Bucket("status", 15, 10)  # each is followed by one that clears it
 GROUPS = Bucket("groups", 3, 3)  # for people who are refused; approvals need the rest
 GROUP_LISTS = Bucket("group-lists", 6, 8)  # once it is empty, a list is still fetched every 5 s
+HOME_UPDATES = Bucket("home", 20, 15)  # each lists someone's channels, as opening Home does too
 CATCH_UP_READS = Bucket("history", 20, 25)  # leaves room in Slack's 50 a minute for threads at work
 
 

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from bot.storage import keys
 from bot.storage.database import Database
-from bot.storage.records import OpenCard
+from bot.storage.records import LatestRun, OpenCard
 from bot.storage.scripts import Key, Keys, Script
 from bot.storage.threads import LEASE, ThreadStore
 from bot.thread.inputs import ThreadId
@@ -34,12 +34,15 @@ class Finding(NamedTuple):
 class _Record(Script):
     watched: Key
     open_cards: Key
+    latest_runs: Key
+    home_changes: Key
     recent: Key
     messages: Key
     thread: str
     thread_ts: str
     due_at: float
     cards: bytes  # empty if none is open
+    run: str  # empty if it is not known
     began_at: float  # 0 unless a run has just begun
     max_recent: int
     added: list[str]
@@ -48,6 +51,8 @@ class _Record(Script):
     lua = """
     redis.call('ZADD', watched, due_at, thread)
     if cards == '' then redis.call('HDEL', open_cards, thread) else redis.call('HSET', open_cards, thread, cards) end
+    if run == '' then redis.call('HDEL', latest_runs, thread) else redis.call('HSET', latest_runs, thread, run) end
+    redis.call('INCR', home_changes)
     if began_at > 0 then
       redis.call('ZADD', recent, began_at, thread)
       redis.call('ZREMRANGEBYRANK', recent, 0, -1 - max_recent)
@@ -120,6 +125,8 @@ class _ReadLive(Script):
 @dataclass(kw_only=True)
 class _Forget(Script):
     open_cards: Key
+    latest_runs: Key
+    home_changes: Key
     messages: Key
     horizon: Key
     lists: Keys
@@ -130,10 +137,12 @@ class _Forget(Script):
     # It deletes before it sets, because a full Redis lets a script go on once it has begun.
     lua = """
     redis.call('HDEL', open_cards, thread)
+    redis.call('HDEL', latest_runs, thread)
     for _, ts in ipairs(run_messages) do redis.call('HDEL', messages, ts) end
     for _, list in ipairs(lists) do redis.call('ZREM', list, thread) end
     local current = tonumber(redis.call('GET', horizon))
     if current and current < last_said_at then redis.call('SET', horizon, last_said_at) end
+    if redis.call('EXISTS', home_changes) == 1 then redis.call('INCR', home_changes) end
     """
 
 
@@ -166,21 +175,25 @@ class Catalog:
         thread: ThreadId,
         cards: list[OpenCard],
         *,
+        run: LatestRun | None = None,
         requester: str = "",
         added: Sequence[str] = (),
         removed: Sequence[str] = (),
     ) -> None:
-        """Record a thread's open cards, who has just begun a run in it, and changes to the messages of its live run."""
+        """Record a thread's open cards and latest run, who has just begun that, and changes to its messages."""
         now = time.time()
         script = _Record(
             watched=keys.WATCHED,
             open_cards=keys.OPEN_CARDS,
+            latest_runs=keys.LATEST_RUNS,
+            home_changes=keys.HOME_CHANGES,
             recent=keys.recent_threads(requester),
             messages=keys.run_messages(thread.channel),
             thread=str(thread),
             thread_ts=thread.ts,
             due_at=now + LEASE,
             cards=_CARDS.dump_json(cards) if cards else b"",
+            run=run.model_dump_json() if run else "",
             began_at=now if requester else 0,
             max_recent=RECENT_RUNS,
             added=list(added),
@@ -254,6 +267,11 @@ class Catalog:
         """The threads in which this user or group last began runs, newest first."""
         return _scored(await self._database.call("ZREVRANGE", keys.recent_threads(requester), 0, -1, "WITHSCORES"))
 
+    async def latest_runs(self, threads: Sequence[ThreadId]) -> list[LatestRun | None]:
+        """A thread that an earlier release left has none."""
+        found = await self._database.call("HMGET", keys.LATEST_RUNS, *map(str, threads)) if threads else []
+        return [LatestRun.model_validate_json(run) if run else None for run in found]
+
     async def forget(self, store: ThreadStore, thread: ThreadId, state: ThreadState) -> bool:
         """Remove every trace of a thread, unless a worker has it."""
         if not await store.forget(thread):
@@ -262,6 +280,8 @@ class Catalog:
         lists = [keys.WATCHED, keys.PARKED, keys.QUEUED, keys.direct_threads(thread.channel)]
         script = _Forget(
             open_cards=keys.OPEN_CARDS,
+            latest_runs=keys.LATEST_RUNS,
+            home_changes=keys.HOME_CHANGES,
             messages=keys.run_messages(thread.channel),
             horizon=keys.HORIZON,
             lists=[*lists, *map(keys.recent_threads, {*heard.askers, heard.owner})],

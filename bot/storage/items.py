@@ -16,6 +16,8 @@ Item = TypeVar("Item", bound=Note)
 class _ItemScript(Script):
     places: Key
     items: Key
+    item_changes: Key
+    home_changes: Key
     place: str
     id: str
 
@@ -29,6 +31,8 @@ class _Put(_ItemScript):
     if redis.call('HEXISTS', items, id) == 0 and redis.call('HLEN', items) >= limit then return 0 end
     redis.call('HSET', items, id, item)
     redis.call('SADD', places, place)
+    redis.call('INCR', item_changes)
+    redis.call('INCR', home_changes)
     return 1
     """
 
@@ -38,6 +42,8 @@ class _Remove(_ItemScript):
     lua = """
     local removed = redis.call('HDEL', items, id)
     if redis.call('EXISTS', items) == 0 then redis.call('SREM', places, place) end
+    redis.call('INCR', item_changes)
+    redis.call('INCR', home_changes)
     return removed
     """
 
@@ -76,7 +82,12 @@ class ItemStore(Generic[Item]):
         return bool(await self._database.run(_Remove(**self._keys(place), place=place, id=id), durably=True))
 
     def _keys(self, place: str) -> dict[str, str]:
-        return {"places": keys.item_places(self.kind), "items": keys.items(self.kind, place)}
+        return {
+            "places": keys.item_places(self.kind),
+            "items": keys.items(self.kind, place),
+            "item_changes": keys.ITEM_CHANGES,
+            "home_changes": keys.HOME_CHANGES,
+        }
 
 
 class NoteStore(ItemStore[Note]):

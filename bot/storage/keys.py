@@ -15,6 +15,14 @@ WATCHED = f"{SHARED}:watched"  # sorted by when the watchdog should look at each
 PARKED = f"{SHARED}:threads"  # sorted by when each last parked
 QUEUED = f"{SHARED}:queued"  # sorted by when each was asked
 OPEN_CARDS = f"{SHARED}:waiting"  # a hash, by thread
+LATEST_RUNS = f"{SHARED}:runs"  # likewise
+
+# App Home
+HOME_VIEWERS = f"{SHARED}:home:viewers"  # sorted by when each last opened it
+HOME_SHOWN = f"{SHARED}:home:shown"  # a hash of digests, by viewer
+HOME_UPDATER = f"{SHARED}:home:updater"  # the replica whose turn it is
+HOME_CHANGES = f"{SHARED}:home:changes"  # counts the changes to anything that it lists
+ITEM_CHANGES = f"{SHARED}:home:items"  # counts those to notes and schedules
 
 # Replicas and their sockets
 HEARTBEATS = f"{SHARED}:replicas"

@@ -16,6 +16,13 @@ class OpenCard(BaseModel):
     choices: list[str] | None = None  # only a question has them
 
 
+class LatestRun(BaseModel):
+    """A thread's latest run, as far as a list of them needs to know it."""
+
+    title: str  # the start of its request or alert; empty if that was deleted
+    status: str  # "running", "waiting" or its ending
+
+
 class Note(BaseModel):
     """Something that every run in a channel is told."""
 
@@ -29,7 +36,8 @@ class Note(BaseModel):
 class Schedule(Note):
     """Its text is its prompt. One from the config has a name and an owner, and no maker."""
 
-    cron: str
+    cron: str  # empty if it fires once
     timezone: str
     name: str = "schedule"
     owner: str = ""
+    at: float = 0  # when it fires, if it does so once

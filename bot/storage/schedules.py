@@ -1,7 +1,7 @@
-"""Schedules, and their bookings with Docket. Each schedule is one task, which books itself again after each firing."""
+"""Schedules, and their bookings with Docket. Each schedule is one task, which books itself again if it repeats."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from docket import Cron
@@ -29,13 +29,20 @@ class ScheduleStore(ItemStore[Schedule]):
 
     async def book(self, place: str, schedule: Schedule) -> None:
         """Book the next firing. This does nothing to a schedule that is booked already, so an overdue firing stays."""
-        [time] = next_times(schedule.cron, schedule.timezone, 1)
+        time = next_time(schedule)
         await self._database.docket.add("fire", time, f"schedule:{schedule.id}")(place, schedule.id, time.isoformat())
 
     async def first_post(self, firing: str, ts: str) -> str:
         """Of all the posts that were made for one firing, the ts of the first to be reported here."""
         first: bytes = await self._database.run(_KeepFirst(firing=keys.firing(firing), ts=ts))
         return first.decode()
+
+
+def next_time(schedule: Schedule) -> datetime:
+    """For one that fires once, this may be in the past."""
+    if schedule.at:
+        return datetime.fromtimestamp(schedule.at, UTC)
+    return next_times(schedule.cron, schedule.timezone, 1)[0]
 
 
 def next_times(cron: str, timezone: str, count: int) -> list[datetime]:

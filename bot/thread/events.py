@@ -36,6 +36,7 @@ class SlackMsg(Msg):
     owner: str = ""  # a user or group that stands in for the requester
     version: Version | None = None
     copied: bool = False  # from another thread of the same direct message
+    timezone: str = ""  # its author's, if Slack named one that is known here
 
 
 class MessageHeard(MessageEvent, stored_as="Heard"):

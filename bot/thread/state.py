@@ -1,6 +1,7 @@
 """A thread's whole state: the library's fold, and the server's folds beside it."""
 
 from bot.thread.agent_notes import take_note
+from bot.thread.clocks import add_timezone
 from bot.thread.entries import LateResultNotice
 from bot.thread.folds.alerts import Alerts
 from bot.thread.folds.approvals import Approvals
@@ -60,6 +61,8 @@ class ThreadState(State):
         self.outbox.end_reply(reply)
 
     def on_call_added(self, call: Call) -> None:
+        assert self.run
+        add_timezone(call, self.run)
         if note := take_note(call):
             self.cards.agent_notes[call] = note
 

@@ -1,13 +1,14 @@
 """Reads a time as a model may write it."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 
 from bot.config.schema import SECONDS
 from pipelines.tools.base import ToolError
 
 _AGO = re.compile(r"(?:last |past |-)?(\d+(?:\.\d+)?)? ?(s|m|h|d|w|sec|second|min|minute|hr|hour|day|week)s?(?: ago)?")
 _TIMESTAMP = re.compile(r"\d{9,}(\.\d+)?")
+_DATE_AND_TIME = re.compile(r"\d{4}-?\d\d-?\d\d[T ]\d")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY_AND_ZONE = re.compile(r"^[a-z]{3} | [a-z]{3,4}$")  # as in the times that agents are shown
 
@@ -22,6 +23,18 @@ def parse_time(given: str | float, now: datetime, *, end: bool = False) -> datet
     except (ValueError, OverflowError, OSError):
         fix = f'write "3h", "2d", "yesterday" or "{now:%Y-%m-%d %H:%M}"'
         raise ToolError(f'"{words[:80]}" is not a time: {fix}.') from None
+
+
+def iso_timestamp(written: str, zone: tzinfo) -> float:
+    """An ISO 8601 date and time, which is in `zone` unless it gives an offset. Raises `ValueError` for anything else.
+
+    A time that daylight saving repeats is its first pass. One that it skips is moved on by the length of the gap.
+    """
+    written = written.strip().upper()
+    if not _DATE_AND_TIME.match(written):
+        raise ValueError(f"{written!r} lacks a date or a time of day")
+    time = datetime.fromisoformat(written).replace(microsecond=0)
+    return (time if time.tzinfo else time.replace(tzinfo=zone)).timestamp()
 
 
 def _whole_day(words: str, now: datetime) -> datetime | None:

@@ -5,14 +5,27 @@ from itertools import islice
 from typing import NamedTuple
 
 from bot.slack import blocks as b
-from bot.storage.records import Note, OpenCard, Schedule
+from bot.slack.lengths import chunks, clip
+from bot.slack.text import visible
+from bot.storage.records import LatestRun, Note, OpenCard, Schedule
 from bot.thread.inputs import ThreadId
 from pipelines.tools.base import Json
 
 DELETE = "delete"
 MAX_ROWS = 25  # in each part, which with ten recent runs keeps a view within Slack's 100 blocks
+MAX_CONFIRMATION = 300  # characters, as Slack counts them
 
 Permalink = Callable[[str, str, str], str]
+_STATUSES = {
+    "running": "Running",
+    "waiting": "Waiting for a decision",
+    "completed": "Answered",
+    "passed": "Answered and verified",
+    "exhausted": "Not verified",
+    "impossible": "Found impossible",
+    "interrupted": "Stopped",
+    "error": "Failed",
+}
 
 
 class DeleteButton(NamedTuple):
@@ -30,12 +43,20 @@ class DeleteButton(NamedTuple):
         return cls(*value.split(" "))
 
 
+class RecentThread(NamedTuple):
+    """A thread in which the viewer began a run."""
+
+    thread: ThreadId
+    began: float
+    run: LatestRun | None
+
+
 class Contents(NamedTuple):
     """What one person's App Home lists."""
 
     waiting: Sequence[tuple[ThreadId, OpenCard]]
-    recent: Sequence[tuple[ThreadId, float]]
-    schedules: Sequence[Schedule]
+    recent: Sequence[RecentThread]
+    schedules: Sequence[tuple[Schedule, float]]  # each with its next time
     notes: Sequence[Note]
 
 
@@ -47,11 +68,12 @@ def home(contents: Contents, permalink: Permalink) -> Json:
         b.section(f"{card.title}\n{link(thread, card.ts, 'Open the card')} · expires {b.when(card.expires)}")
         for thread, card in contents.waiting
     )
-    recent = (b.section(f"{link(thread, thread.ts, 'Thread')} · {b.when(at)}") for thread, at in contents.recent)
+    recent = (_run_row(each, link(each.thread, each.thread.ts, "Thread")) for each in contents.recent)
+    schedules = (_row(schedule, f" · next {b.when(next_time)}") for schedule, next_time in contents.schedules)
     blocks = [
         *_part("Waiting for you", waiting, len(contents.waiting), "Nothing is waiting for you."),
         *_part("Your recent runs", recent, len(contents.recent), "None yet. Mention me in a channel, or message me."),
-        *_part("Schedules", map(_row, contents.schedules), len(contents.schedules)),
+        *_part("Schedules", schedules, len(contents.schedules)),
         *_part("Notes", map(_row, contents.notes), len(contents.notes)),
     ]
     return {"type": "home", "blocks": blocks}
@@ -74,16 +96,37 @@ def _part(title: str, rows: Iterable[Json], count: int, empty: str = "") -> list
     return [header, *islice(rows, MAX_ROWS), *more]
 
 
-def _row(item: Note) -> Json:
-    text = f"{_words(item)}\nIn {_place(item.channel)}, for {b.mention(item.maker)}"
-    return b.section(text) | {
-        "accessory": b.button("Delete", DELETE, str(DeleteButton(_kind(item), item.channel, item.id)))
+def _run_row(recent: RecentThread, link: str) -> Json:
+    text = f"{link} · {b.when(recent.began)}"
+    if run := recent.run:
+        title = f"{b.literal(run.title, 100)}\n" if run.title else ""
+        text = f"{title}{_STATUSES.get(run.status, run.status)} · {text}"
+    return b.section(text)
+
+
+def _row(item: Note, more: str = "") -> Json:
+    text = f"{_words(item)}\nIn {_place(item.channel)}, for {b.mention(item.maker)}{more}"
+    value = str(DeleteButton(_kind(item), item.channel, item.id))
+    # Without the question, the second half of a double click would hit the row that has moved up into this place.
+    button = b.button("Delete", DELETE, value) | {"confirm": _confirmation(item)}
+    return b.section(text) | {"block_id": value, "accessory": button}
+
+
+def _confirmation(item: Note) -> Json:
+    return {
+        "title": b.plain(f"Delete this {_kind(item)}?"),
+        "text": b.plain(chunks(clip(visible(item.text), 140), MAX_CONFIRMATION)[0]),
+        "confirm": b.plain("Delete"),
+        "deny": b.plain("Keep it"),
+        "style": "danger",
     }
 
 
 def _words(item: Note) -> str:
-    times = f" at {b.literal(item.cron)} ({item.timezone})" if isinstance(item, Schedule) else ""
-    return b.literal(item.text, 500) + times
+    text = b.literal(item.text, 500)
+    if not isinstance(item, Schedule):
+        return text
+    return f"{text}, once" if item.at else f"{text} at {b.literal(item.cron)} ({item.timezone})"
 
 
 def _kind(item: Note) -> str:

@@ -29,6 +29,13 @@ def test_a_url_switches_to_http(path):
         assert settings[part]["request_url"] == "https://bot.example.com/slack/events"
 
 
+def test_a_manifest_for_guests_has_nothing_of_the_agent_view():
+    app = manifest(BUILT_IN, agent_view=False)
+    assert "agent_view" not in app["features"]
+    assert set(SCOPES) - set(app["oauth_config"]["scopes"]["bot"]) == {"assistant:write"}
+    assert set(EVENTS) - set(app["settings"]["event_subscriptions"]["bot_events"]) == {"agent_session_stopped"}
+
+
 def test_a_url_that_slack_would_refuse_is_refused():
     with pytest.raises(SetupError, match="such as https://"):
         manifest(BUILT_IN, "bot.example.com")

@@ -1,10 +1,10 @@
 from bot.sandbox.webapi import checked_view
 from bot.sandbox.workspace import ALERT_BOT, ALICE, BOB, BOT, CAROL, ONCALL, OPS, TEAM
 from bot.storage.items import NoteStore
-from bot.storage.records import Note, OpenCard, Schedule
+from bot.storage.records import LatestRun, Note, OpenCard, Schedule
 from bot.storage.schedules import ScheduleStore
 from bot.thread.inputs import ThreadId
-from bot.views.home import Contents, home
+from bot.views.home import Contents, RecentThread, home
 from tests.support.claude import call, steps
 from tests.support.screen import words
 from tests.support.waiting import eventually
@@ -100,6 +100,9 @@ def test_a_crowded_home_fits_slack_and_says_what_it_left_out():
     card = OpenCard(title="ops asks", ts="2.0", approvers=[ALICE], excluded=[], expires=0)
     note = Note(id="n", channel=OPS, text="&" * 500, maker=ALICE)
     schedule = Schedule(id="s", channel=OPS, text="<" * 2000, maker=ALICE, cron="0 9 * * *", timezone="UTC")
-    contents = Contents([(thread, card)] * 10_000, [(thread, 0)] * 10, [schedule] * 99, [note] * 99)
+    recent = RecentThread(thread, 0, LatestRun(title="<" * 200, status="passed"))
+    schedules = [(schedule.model_copy(update={"id": str(number)}), 0) for number in range(99)]
+    notes = [note.model_copy(update={"id": str(number)}) for number in range(99)]
+    contents = Contents([(thread, card)] * 10_000, [recent] * 10, schedules, notes)
     view = checked_view(home(contents, lambda *_: "https://example.slack.com/archives"))
     assert "and 9,975 more" in words(view["blocks"])
