@@ -63,6 +63,8 @@ def main(config_path: Path | None) -> None:
     config, folder = load_config(config_path)
     settings = load_settings(folder)
     settings.require_serving()
+    if any(server.auth for server in config.mcp.values()):
+        settings.require_secret_key()
     observe.configure()
 
     async def serve() -> None:
@@ -109,6 +111,9 @@ async def serving(
             credentials=settings.credentials(),
             wrap=wrap,
         )
+        if settings.secret_key:  # the sandbox has none
+            for sign_in in registry.sign_ins.values():
+                sign_in.attach(database, settings.secret_key)
         await enter(registry)
         for agent in config.agents.values():
             known_price(agent.model)  # loads the price list now, and not during someone's first question
@@ -203,6 +208,8 @@ async def _running(
         tasks.spawn(replica.keep_marking())
         tasks.spawn(ledger.keep_storing())
         tasks.spawn(database.follow())
+        for name, sign_in in registry.sign_ins.items():
+            tasks.spawn(sign_in.watch_for_login(registry.servers[name].try_now))
         sources_of_work = BackgroundTasks()
         sources_of_work.spawn(timers.keep_running(database.docket, replica.id))
         sources_of_work.spawn(timers.keep_sweeping(pool))

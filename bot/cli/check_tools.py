@@ -4,20 +4,25 @@ import asyncio
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bot.cli.findings import Finding
 from bot.config.card_checks import card_faults
 from bot.config.rule_checks import mcp_rule_faults
 from bot.config.schema import Config, McpTable, ToolTable, suggest
+from bot.config.settings import load_settings
 from bot.errors import SetupError
 from bot.runtime.registry import DefinitionError, Registry
 from bot.tools.builtins import described_builtins
 from pipelines import Claude, Tool
 from pipelines.tools.base import SERVER_TOOLS
 from pipelines.tools.template import VARIABLE, expand
+
+if TYPE_CHECKING:
+    from bot.oauth.sign_in import SignIn
 
 MANY_TOOLS = 50  # beyond this, a model picks tools less well, and each request pays for their schemas
 
@@ -68,11 +73,18 @@ class ToolCheck:
         if findings or not registry:
             return findings
         if self._offline:
-            return [Finding("note", key, "was not connected to, so the names of its tools are not checked")]
+            unchecked = "its sign-in and the names of its tools" if table.auth else "the names of its tools"
+            return [Finding("note", key, f"was not connected to, so {unchecked} are not checked")]
 
-        async with registry.servers[name] as server:
-            failure = server.error
-            tools = server.tools()
+        sign_in = registry.sign_ins.get(name)
+        try:
+            async with self._attached(sign_in), registry.servers[name] as server:
+                failure = server.error
+                tools = server.tools()
+        except SetupError as error:
+            return [Finding("FAULT", key, str(error))]
+        if sign_in and (problem := sign_in.problem):
+            return [Finding("FAULT", key, f"{problem[0].upper()}{problem[1:]}.")]
         if failure:
             fix = "its command and env" if table.command else "its url and headers"
             reason = " ".join(failure.split())
@@ -92,6 +104,14 @@ class ToolCheck:
                     "costs more: narrow its globs, or share the tools among a team."
                 )
                 yield Finding("note", f"agents.{name}.tools", text)
+
+    def _attached(self, sign_in: "SignIn | None") -> AbstractAsyncContextManager[None]:
+        """A server that has a sign-in needs Redis, which holds its tokens."""
+        if not sign_in:
+            return nullcontext()
+        from bot.cli.login import attached
+
+        return attached(sign_in, load_settings(self._folder), create=False)
 
     def _check_requirements(self, key: str, table: ToolTable | McpTable) -> list[Finding]:
         """Check that the variables and the program that a table needs are there."""
@@ -186,8 +206,9 @@ def _stand_ins(table: ToolTable | McpTable) -> dict[str, str]:
     request = table if isinstance(table, McpTable) else table.http
     url = (request.url or "") if request else ""
     headers = request.headers if request else {}
+    client = table.client_templates() if isinstance(table, McpTable) else []
     stand_ins = {}
-    for template in (url, *table.env.values(), *headers.values()):
+    for template in (url, *table.env.values(), *headers.values(), *client):
         for name in VARIABLE.findall(template):
             if not os.environ.get(name):
                 starts_the_url = url.startswith(f"${{{name}}}")

@@ -35,6 +35,7 @@ ConfigFile = Annotated[Path | None, Parameter(help="The config. By default touch
 PublicUrl = Annotated[str | None, Parameter(help="The bot's public https:// address, for HTTP instead of Socket Mode.")]
 NoAgentView = Annotated[bool, Parameter(help="Leave out Slack's agent view, so that guests can use the bot.")]
 Thread = Annotated[str, Parameter(help="An id from `runs list`, CHANNEL:TS, the thread's ts, or a Slack link.")]
+Server = Annotated[str, Parameter(help='The NAME of an [mcp.NAME] that has auth = "oauth".')]
 Format = Annotated[Literal["table", "jsonl", "csv"], Parameter(help="JSON Lines and CSV suit other programs.")]
 
 runs = App(name="runs", help="List, read, stop and forget threads.")
@@ -112,6 +113,28 @@ def doctor(
     from bot.cli.doctor import main
 
     return main(config, offline)
+
+
+@app.command
+def login(
+    name: Server,
+    /,
+    *,
+    config: ConfigFile = None,
+    no_open: Annotated[bool, Parameter(help="Print the address without opening a browser.")] = False,
+) -> None:
+    """Sign in to an MCP server, for every replica."""
+    from bot.cli.login import login
+
+    login(config, name, open_browser=not no_open)
+
+
+@app.command
+def logout(name: Server, /, *, config: ConfigFile = None) -> None:
+    """Delete and revoke the sign-in to an MCP server."""
+    from bot.cli.login import logout
+
+    logout(config, name)
 
 
 @runs.command(name="list")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from bot.config.names import channels_named, people_named
-from bot.config.schema import AgentTable, Config, ToolSettings, ToolTable, is_glob, is_user, suggest
+from bot.config.schema import AgentTable, Config, McpTable, ToolSettings, ToolTable, is_glob, is_user, suggest
 from bot.errors import SetupError
 from pipelines.tools.base import SERVER_TOOLS
 
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 BUILTIN_TOOLS = frozenset({"ask_user", "send_file", "read_channel", "schedule", "remember"})
 _BUILTIN_SETTINGS = ("approval", "rules", "askers", "timeout", "title", "preview", "recheck", "caps")
 _PLAIN_APPROVALS = ("ask", "auto", "deny")
+_REDIRECT_URI = re.compile(
+    r"(https://[\w.-]+|http://(127\.0\.0\.1|localhost))(:[1-5]?\d{1,4}|:6[0-4]\d{3})?(/[^\s{}#?]*)?"
+)
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 Faults = Iterator[str]
@@ -156,8 +159,26 @@ def _check_servers(config: Config) -> Faults:
             yield f"mcp.{name}.env has no effect with a url: use headers."
         if server.command and server.headers:
             yield f"mcp.{name}.headers has no effect with a command: use env."
+        yield from _check_auth(f"mcp.{name}", server)
         for tool, settings in server.tools.items():
             yield from _check_settings(f"mcp.{name}.tools.{tool}", settings, config)
+
+
+def _check_auth(key: str, server: McpTable) -> Faults:
+    if not server.auth:
+        for name in sorted(server.model_fields_set & {"scopes", "client_id", "client_secret", "redirect_uri"}):
+            yield f'{key}.{name} has no effect without auth = "oauth": add that.'
+        return
+    if server.command:
+        yield f"{key}.auth needs a url: give a command its credentials in env."
+    if "authorization" in map(str.lower, server.headers):
+        yield f'{key} has both auth = "oauth" and an Authorization header: remove one.'
+    if server.client_secret and not server.client_id:
+        yield f"{key}.client_secret needs a client_id: add it."
+    if not all(re.fullmatch(r"[!#-\[\]-~]+", scope) for scope in server.scopes or ()):
+        yield f'{key}.scopes must hold one scope in each string: write them as ["read", "write"].'
+    if server.redirect_uri is not None and not _REDIRECT_URI.fullmatch(server.redirect_uri):
+        yield f"{key}.redirect_uri must start with https://, http://127.0.0.1 or http://localhost: write it so."
 
 
 def _check_settings(key: str, tool: ToolSettings, config: Config) -> Faults:

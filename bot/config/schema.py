@@ -203,8 +203,17 @@ class McpTable(Table):
     command: NonEmptyList | None = None
     env: dict[str, str] = {}
     headers: dict[str, str] = {}
+    auth: Literal["oauth"] | None = None
+    scopes: list[str] | None = None  # by default, those that the server suggests
+    client_id: str | None = None  # by default, a client is registered at login
+    client_secret: str | None = None
+    redirect_uri: str | None = None
     trust_annotations: bool = False
     tools: dict[str, ToolSettings] = {}  # by name or glob
+
+    def client_templates(self) -> list[str]:
+        """The settings of the OAuth client that may hold a `${VAR}`."""
+        return [self.client_id or "", self.client_secret or ""]
 
     def tables_for(self, tool: str) -> list[ToolSettings]:
         """The tables that match a tool, in order of precedence: its own, and then the globs as they were written."""

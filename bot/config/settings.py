@@ -16,7 +16,8 @@ from bot.config.schema import describe_invalid
 from bot.errors import SetupError
 
 DATA_FOLDER = ".touchline"
-_PREFIXED = ("data_dir", "host", "port", "allow_volatile_redis")
+_PREFIXED = ("data_dir", "host", "port", "allow_volatile_redis", "secret_key")
+_SHORTEST_SECRET_KEY = 32
 
 
 def _credential(value: str) -> str:
@@ -61,11 +62,13 @@ class Settings(BaseModel):
     host: str = "127.0.0.1"
     port: int = Field(3000, ge=0, le=65535)
     allow_volatile_redis: bool = False
+    secret_key: Hidden = ""
 
     def credentials(self) -> list[str]:
         """What must never appear in a tool's result."""
         password = urlsplit(self.redis_url).password or ""
-        return [self.slack_bot_token, self.slack_app_token, self.slack_signing_secret, self.anthropic_api_key, password]
+        slack = [self.slack_bot_token, self.slack_app_token, self.slack_signing_secret]
+        return [*slack, self.anthropic_api_key, password, self.secret_key]
 
     def require_serving(self) -> None:
         """Raise unless everything that `serve` needs is here."""
@@ -81,6 +84,15 @@ class Settings(BaseModel):
         self.require_token_kinds()
         if not self.anthropic_api_key:
             raise SetupError("ANTHROPIC_API_KEY is not set: create a key in the Claude Console and put it in .env.")
+
+    def require_secret_key(self) -> None:
+        """Raise unless there is a key that can encrypt the tokens of MCP servers with `auth = "oauth"`."""
+        if len(self.secret_key) < _SHORTEST_SECRET_KEY:
+            fault = f"has fewer than {_SHORTEST_SECRET_KEY} characters" if self.secret_key else "is not set"
+            raise SetupError(
+                f"TOUCHLINE_SECRET_KEY {fault}, and sign-ins are encrypted with it: "
+                "make one with `openssl rand -hex 32`, and put it in .env."
+            )
 
     def require_token_kinds(self) -> None:
         if self.slack_bot_token and not self.slack_bot_token.startswith("xoxb-"):

@@ -123,6 +123,10 @@ class WorkerFactory:
             AttemptWatcher(thread, state, host.driver, self.replica),
             catalog_updater,
         ]
+        if self.registry.sign_ins:
+            from bot.oauth.reminder import SignInReminder
+
+            jobs.append(SignInReminder(self.config, self._entry(thread), self.registry.sign_ins, state, host.driver))
         return Worker(lease=lease, host=host, jobs=jobs, admission=admission, catalog_updater=catalog_updater)
 
     def _entry(self, thread: ThreadId) -> str:

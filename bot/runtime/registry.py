@@ -27,6 +27,7 @@ from pipelines.tools.results import Secrets
 from pipelines.tools.template import VARIABLE
 
 if TYPE_CHECKING:
+    from bot.oauth.sign_in import SignIn
     from pipelines.tools.mcp import McpServer
 
 Wrap = Callable[[Tool], Tool]
@@ -66,6 +67,7 @@ class Registry:
             for name, tool in builtins.items()
         }
         self.servers: dict[str, McpServer] = {}
+        self.sign_ins: dict[str, SignIn] = {}  # of the servers with `auth = "oauth"`
         self.participants: dict[str, Participant] = {}
 
         for name, table in config.tools.items():
@@ -77,7 +79,8 @@ class Registry:
         self._toolsets = {name: _WrappedToolset(server, self._prepare) for name, server in self.servers.items()}
         for name in (*config.agents, *config.teams, *config.goalkeepers):
             self._participant(name)
-        self.secrets = Secrets([*credentials, *self._variables.values()])
+        tokens = [sign_in.secrets for sign_in in self.sign_ins.values()]
+        self.secrets = Secrets([*credentials, *self._variables.values()], including=tokens)
 
     async def __aenter__(self) -> "Registry":
         await asyncio.gather(*map(self._stack.enter_async_context, self.servers.values()))
@@ -208,11 +211,21 @@ class Registry:
         table = self._config.mcp[name]
         return McpServer(
             name=name,
-            **table.model_dump(exclude={"tools"}),
+            **table.model_dump(exclude={"tools", "auth", "scopes", "client_id", "client_secret", "redirect_uri"}),
+            **(self._build_auth(name) if table.auth else {}),
             secrets=self._read_variables(table.url or "", *table.env.values(), *table.headers.values()),
             cwd=self._folder,
             settings=lambda tool: _overrides(self._config.tool(tool)),
         )
+
+    def _build_auth(self, name: str) -> dict[str, Any]:
+        """The fields that give an `McpServer` its sign-in."""
+        from bot.oauth.sign_in import SignIn
+
+        table = self._config.mcp[name]
+        sign_in = SignIn(name, table, self._read_variables(table.url or "", *table.client_templates()))
+        self.sign_ins[name] = sign_in
+        return {"auth": sign_in, "auth_secrets": sign_in.secrets}
 
     def _import(self, target: str) -> Any:
         if str(self._folder) not in sys.path:

@@ -27,6 +27,9 @@ def adapt_config(config: Config, workspace: Workspace) -> tuple[Config, list[str
         trigger.ignore = None
     if config.triggers:
         notes.append("Each trigger takes a sample alert, whatever its bots and filters.")
+    for name, server in config.mcp.items():
+        if server.auth:
+            notes.append(f"The MCP server {name} needs a sign-in, which the sandbox lacks, so its tools are missing.")
     return config, notes
 
 

@@ -84,6 +84,10 @@ def ended_attempt(process: str, thread: ThreadId, call_id: str, number: int) -> 
     return f"{SHARED}:ended:{process}:{thread.ts}:{call_id}:{number}"
 
 
+def sign_in(server: str) -> str:
+    return f"{SHARED}:oauth:{server}"
+
+
 def quota(bucket: str) -> str:
     return f"{SHARED}:quota:{bucket}"
 

@@ -109,6 +109,8 @@ class McpServer:
     env: Mapping[str, str] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    auth: httpx2.Auth | None = field(default=None, repr=False)  # for tokens that change; no part of a definition
+    auth_secrets: Secrets = field(default_factory=Secrets, repr=False)  # those tokens
     cwd: Path | None = None
     trust_annotations: bool = False
     settings: Callable[[str], Mapping[str, Any]] = lambda name: {}  # a tool's full name to fields of `Tool`
@@ -172,6 +174,10 @@ class McpServer:
         if self._listed is None:
             return Notice(self.name, outage=self._outage or _NOT_YET)
         return Notice(self.name, instructions=self._instructions) if self._instructions else None
+
+    def try_now(self) -> None:
+        """Connect, or list the tools again, without waiting for the next routine attempt."""
+        self._wake.set()
 
     async def call(self, tool: Tool, arguments: Json) -> types.CallToolResult:
         await self._test_session()
@@ -255,7 +261,7 @@ class McpServer:
         return f"{reason}. Its stderr ends with:\n{stderr}" if stderr else reason
 
     def _mask(self, text: str) -> str:
-        return Secrets(self.secrets.values()).mask(text)
+        return Secrets(self.secrets.values(), including=[self.auth_secrets]).mask(text)
 
     def _record_outage(self, cause: str) -> None:
         self.error = self._with_stderr(cause)
@@ -359,13 +365,14 @@ class McpServer:
     def _tool(self, listed: Listed) -> Tool:
         name = f"{self.name}.{listed.name}"
         effect = listed.claimed_effect if self.trust_annotations else "write"
-        fields: Json = {"description": listed.description, "effect": effect, **self.settings(name)}
+        description = self.auth_secrets.mask(listed.description)
+        fields: Json = {"description": description, "effect": effect, **self.settings(name)}
         return McpTool(server=self, name=name, schema=listed.schema, **fields)
 
     def _transport(self) -> AbstractAsyncContextManager[Any]:
         if not self.command:
             headers = {name: expand(value, self.secrets) for name, value in self.headers.items()}
-            return mcp_http.connect(expand(self.url or "", self.secrets), headers, self._http)
+            return mcp_http.connect(expand(self.url or "", self.secrets), headers, self._http, self.auth)
         env = clean_environment() | {name: expand(value, self.secrets) for name, value in self.env.items()}
         words = [expand(word, self.secrets) for word in self.command]
         return mcp_stdio.connect(words, env, self.cwd, self._stderr, on_lost=self._forget_client)

@@ -33,6 +33,10 @@ class StatusError(httpx2.RequestError):
     """An HTTP status that explains why the server cannot be used, such as 401 for a bad token."""
 
 
+class CredentialError(StatusError):
+    """An `httpx2.Auth` has no credential for a request, which was therefore not sent or was refused."""
+
+
 @dataclass
 class HttpFailure:
     """An HTTP error or redirect that came in place of the server's answer to a call."""
@@ -95,21 +99,24 @@ async def has_lost_session(client: Client) -> bool:
 
 
 def failed_to_connect(error: Exception) -> bool:
-    """Whether the SDK's error comes from a POST for which no connection was made."""
+    """Whether the SDK's error comes from a POST for which there was no connection or no credential."""
     cause = error.__cause__
-    if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+    if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError | CredentialError):
         return False
     return cause.request.method == "POST"
 
 
 @asynccontextmanager
-async def connect(url: str, headers: Mapping[str, str], trace: ConnectionTrace) -> AsyncIterator[Any]:
+async def connect(
+    url: str, headers: Mapping[str, str], trace: ConnectionTrace, auth: httpx2.Auth | None = None
+) -> AsyncIterator[Any]:
     """A transport for `mcp.Client`."""
     client = httpx2.AsyncClient(
         headers=headers,
+        auth=auth,
         timeout=httpx2.Timeout(None, connect=10),
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),  # sooner than servers drop theirs
-        event_hooks={"response": [partial(_on_response, trace)]},
+        event_hooks={"request": [_on_request], "response": [partial(_on_response, trace, has_auth=auth is not None)]},
     )
     transport = streamable_http_client(
         url, http_client=client, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
@@ -118,7 +125,14 @@ async def connect(url: str, headers: Mapping[str, str], trace: ConnectionTrace) 
         yield streams
 
 
-async def _on_response(connection: ConnectionTrace, response: httpx2.Response) -> None:
+async def _on_request(request: httpx2.Request) -> None:
+    """A call that was refused may be sent again, as with a new token. The refusal says nothing of that attempt."""
+    trace = _current_trace.get()
+    if trace and trace.failure and _json_object(await request.aread()).get("method") == trace.method:
+        trace.failure = None
+
+
+async def _on_response(connection: ConnectionTrace, response: httpx2.Response, *, has_auth: bool) -> None:
     trace = _current_trace.get()
     sent = _json_object(await response.request.aread())
     if "mcp-session-id" in response.headers:
@@ -126,6 +140,8 @@ async def _on_response(connection: ConnectionTrace, response: httpx2.Response) -
     if trace and sent.get("method") == trace.method:
         await trace.record(response, sent["id"])
         return
+    if has_auth and _asks_for_another_token(response):
+        return  # raising here would keep the auth from refreshing its token
     if response.request.method == "POST":
         connection.refusal = None if response.is_success else await _report(response)
     if response.status_code in (401, 403, 429, 502, 503, 504):
@@ -136,6 +152,11 @@ async def _on_response(connection: ConnectionTrace, response: httpx2.Response) -
 async def _report(response: httpx2.Response) -> str:
     await response.aread()
     return f"{_headline(response)}\n{response.text}".rstrip()
+
+
+def _asks_for_another_token(response: httpx2.Response) -> bool:
+    lacks_scope = "insufficient_scope" in response.headers.get("www-authenticate", "")
+    return response.status_code == 401 or (response.status_code == 403 and lacks_scope)
 
 
 def _headline(response: httpx2.Response) -> str:

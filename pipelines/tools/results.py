@@ -31,7 +31,12 @@ _Span = tuple[int, int]
 class Secrets:
     """Masks values, also in the encodings in which servers and programs tend to echo them."""
 
-    def __init__(self, values: Iterable[str] = ()) -> None:
+    def __init__(self, values: Iterable[str] = (), *, including: Iterable["Secrets"] = ()) -> None:
+        """Whatever those in `including` mask is masked too, also after their values are replaced."""
+        self._included = list(including)
+        self.replace(values)
+
+    def replace(self, values: Iterable[str]) -> None:
         self._anywhere: set[str] = set()
         self._as_words: set[str] = set()
         for value in map(str.strip, values):
@@ -63,6 +68,8 @@ class Secrets:
         return cut(self.mask(text), MAX_RESULT_BYTES)
 
     def _find(self, text: str) -> Iterator[_Span]:
+        for included in self._included:
+            yield from included._find(text)
         for form in self._anywhere:
             yield from _occurrences(form, text)
         for form in self._as_words:
