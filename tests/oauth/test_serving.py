@@ -6,7 +6,7 @@ from textwrap import dedent
 from bot.config.load import parse_config
 from bot.oauth.sign_in import SignIn
 from bot.sandbox.adapt import adapt_config
-from bot.sandbox.workspace import Workspace
+from bot.sandbox.slack import Slack
 from bot.storage import keys
 from pipelines.tools.mcp import McpServer
 from tests.support.claude import call, steps
@@ -124,7 +124,7 @@ async def test_tokens_that_died_with_a_replica_are_a_lapse(world, world_database
 
 
 async def test_the_sandbox_says_that_it_has_no_sign_in(tmp_path, tracker):
-    served, notes = adapt_config(parse_config(dedent(config(tracker)), tmp_path), Workspace())
+    served, notes = adapt_config(parse_config(dedent(config(tracker)), tmp_path), Slack().workspace)
     sign_in = SignIn("tracker", served.mcp["tracker"], {})
 
     async with McpServer(name="tracker", url=tracker.url, auth=sign_in):
