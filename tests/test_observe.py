@@ -48,7 +48,7 @@ def test_our_own_lines_are_kept():
     code = """
 from pipelines.tools import mcp
 observe.logger.info("started", thread="T1")
-mcp._Selection(("git.*",)).update([])
+mcp._Selection(None, ("git.*",)).update([])
 """
     first, second = logged(code)
     assert (first["event"], first["thread"], second["event"]) == ("started", "T1", "No MCP tool matches git.*")

@@ -188,7 +188,8 @@ class Tool:
         # A name that cannot be read back gets a digest, as does one that looks as if it had one. So none collide.
         if not 0 < len(name) <= 64 or name.replace("__", ".") != self.name or re.search(r"_[0-9a-f]{16}$", name):
             name = f"{name[:47]}_{digest(self.name)}"
-        return {"name": name, "description": self.description, "input_schema": self._offer}
+        schema = {"type": "object"} if self.fault else offered(self._declared.root, self._aliases)
+        return {"name": name, "description": self.description, "input_schema": schema}
 
     @cached_property
     def fault(self) -> str | None:
@@ -196,8 +197,8 @@ class Tool:
         from pipelines.tools.schema_validator import fault_of
 
         try:
-            _STRICT_JSON.encode([self.description, self.schema]).encode()
             schema = offered(self._declared.root, self._aliases)
+            _STRICT_JSON.encode([self.description, schema]).encode()
             if "object" not in self._declared.kinds():
                 return "its schema does not describe an object"
             problem = fault_of(schema)
@@ -291,10 +292,6 @@ class Tool:
     @cached_property
     def _aliases(self) -> dict[str, str]:
         return aliases_for(self._declared.root)
-
-    @property
-    def _offer(self) -> Json:
-        return {"type": "object"} if self.fault else offered(self._declared.root, self._aliases)
 
     @cached_property
     def _validator(self) -> "Validator":

@@ -7,6 +7,7 @@ In the result, a reference within the schema is `#`, or names an entry of the ro
 moved or renamed without breaking one.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -159,6 +160,8 @@ def _joined(base: str, reference: str) -> str:
 def _is_kept(keyword: str, value: Any) -> bool:
     """Serialisers write null for a keyword that is unset. That, or a malformed annotation, constrains nothing."""
     if keyword in _IDENTIFIERS or keyword in _DEFINITION_TABLES:
+        return False
+    if isinstance(value, float) and not math.isfinite(value):  # Python's way to say that there is no limit
         return False
     if value is None:
         return keyword in ("const", "default")

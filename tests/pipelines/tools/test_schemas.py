@@ -79,6 +79,7 @@ FORMS = {
         {"a": {"É": 1}},
         {"a": {"é": 1}},
     ),
+    "no limit": (having(a=NUMBER | {"maximum": float("inf"), "default": float("inf")}), {"a": 1}, {"a": "x"}),
     "cents": (having(a={"multipleOf": 0.01}), {"a": 19.99}, {"a": 19.999}),
 }
 
@@ -147,7 +148,7 @@ async def test_the_approver_and_the_function_see_the_real_names():
 
 BROKEN = [
     having(a={"type": "text"}),
-    having(a={"maximum": float("inf")}),
+    having(a={"enum": [float("nan")]}),
     having(a={"pattern": 3}),
     having(a=3),
     {"properties": ["a"]},
