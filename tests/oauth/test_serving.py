@@ -3,12 +3,9 @@
 import json
 from textwrap import dedent
 
-from bot.config.load import parse_config
-from bot.oauth.sign_in import SignIn
-from bot.sandbox.adapt import adapt_config
-from bot.sandbox.slack import Slack
 from bot.storage import keys
 from pipelines.tools.mcp import McpServer
+from tests.sandbox.running import Sandbox
 from tests.support.claude import call, steps
 from tests.support.commands import touchline
 from tests.support.oauth_server import KEY, edit_stored, log_in, sign_in_to
@@ -123,11 +120,23 @@ async def test_tokens_that_died_with_a_replica_are_a_lapse(world, world_database
         assert server.error == "its sign-in has lapsed. Run `touchline login tracker`"
 
 
-async def test_the_sandbox_says_that_it_has_no_sign_in(tmp_path, tracker):
-    served, notes = adapt_config(parse_config(dedent(config(tracker)), tmp_path), Slack().workspace)
-    sign_in = SignIn("tracker", served.mcp["tracker"], {})
+async def test_a_thread_is_not_told_of_a_server_that_its_agents_lack(world, tracker):
+    world.claude.when("You chat", "Hello.")
+    await world.start(f'entry = "chat"\nagents.chat.instructions = "You chat."\n{dedent(config(tracker))}', env=ENV)
 
-    async with McpServer(name="tracker", url=tracker.url, auth=sign_in):
-        assert "the sandbox has no sign-ins" in sign_in.problem
-    assert notes == ["The MCP server tracker needs a sign-in, which the sandbox lacks, so its tools are missing."]
+    thread = await world.ask("hi")
+
+    await thread.shows("Hello.")
+    assert "tracker" not in thread.text
+
+
+async def test_the_sandbox_starts_and_says_that_it_has_no_sign_in(world, tracker):
+    world.claude.when("You track", "I have no tools.")
+    world.write("team.toml", config(tracker))
+
+    async with Sandbox(world.folder, "--config", "team.toml", **world.claude.environment(), **ENV) as sandbox:
+        await (await sandbox.ask("file a bug")).shows("I cannot use tracker: the sandbox has no sign-ins")
+        notes = (await sandbox.view())["notes"]
+
+    assert "The MCP server tracker needs a sign-in, which the sandbox lacks, so its tools are missing." in notes
     assert tracker.refused == 0

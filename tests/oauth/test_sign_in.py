@@ -8,9 +8,11 @@ from starlette.responses import Response
 
 from bot.oauth.store import _Replace
 from bot.storage import keys
+from bot.storage.database import connect
 from pipelines.tools import OutcomeUnknownError, ToolContext, ToolError
 from pipelines.tools.mcp import McpServer
 from tests.support.oauth_server import Tracker, edit_stored, log_in, sign_in_to
+from tests.support.processes import RedisServer, free_port
 from tests.support.waiting import Hold, eventually
 
 
@@ -96,18 +98,65 @@ async def test_two_replicas_spend_each_refresh_token_once(tracker, database, ser
     assert (tracker.provider.refreshes, tracker.provider.refused_refreshes) == (3, 0)
 
 
-async def test_a_call_that_is_cancelled_during_a_refresh_is_not_sent_and_loses_no_token(tracker, database, server):
-    tracker.provider.expire_access()
-    hold = tracker.provider.hold = Hold()
-    call = asyncio.create_task(create(server, "stopped"))
-    await hold.reached()
-    call.cancel()
-    hold.release()
-    await asyncio.wait([call])
+@pytest.mark.parametrize("is_legacy", [False, True])
+async def test_a_call_that_is_cancelled_during_a_refresh_is_not_sent_and_loses_no_token(database, is_legacy):
+    async with Tracker(is_legacy=is_legacy) as tracker:
+        await log_in(tracker, database)
+        async with replica(tracker, database) as server:
+            tracker.provider.expire_access()
+            hold = tracker.provider.hold = Hold()
+            call = asyncio.create_task(create(server, "stopped"))
+            await hold.reached()
+            call.cancel()
+            hold.release()
+            await asyncio.wait([call])
 
-    await create(server, "next")
+            await create(server, "next")
 
     assert (tracker.created, tracker.provider.refreshes) == (["next"], 1)
+
+
+async def test_rotated_tokens_outlast_a_redis_outage_during_their_refresh(tracker, world, world_database):
+    await log_in(tracker, world_database)
+    async with replica(tracker, world_database) as server:
+        tracker.provider.expire_access()
+        hold = tracker.provider.hold = Hold()
+        call = asyncio.create_task(create(server, "bug"))
+        await hold.reached()
+        world.redis.kill()
+        hold.release()
+        await eventually(lambda: tracker.tokens_sent == 2, "the new tokens to be sent")
+        await asyncio.to_thread(world.redis.start)
+
+        await call
+
+    assert (tracker.created, tracker.provider.refreshes) == (["bug"], 1)
+
+
+@pytest.fixture
+async def cluster():
+    port = str(free_port())
+    options = ["--cluster-enabled", "yes", "--cluster-port", str(free_port()), "--cluster-announce-ip", "127.0.0.1"]
+    node = RedisServer("--bind", "127.0.0.1", "--port", port, *options)
+    node.start()
+    try:
+        with node.client() as client:
+            client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+            await eventually(lambda: client.execute_command("CLUSTER INFO")["cluster_state"] == "ok", "the cluster")
+        async with connect(f"redis+cluster://127.0.0.1:{port}") as database:
+            await database.require_durability(allow_volatile=False)
+            yield database
+    finally:
+        node.close()
+
+
+async def test_a_cluster_keeps_and_refreshes_tokens(tracker, cluster):
+    await log_in(tracker, cluster)
+    async with replica(tracker, cluster) as server:
+        tracker.provider.expire_access()
+        await create(server, "bug")
+
+    assert (tracker.created, tracker.provider.refreshes) == (["bug"], 1)
 
 
 async def test_a_lapse_is_a_certain_failure_that_a_new_login_cures(tracker, database, server):

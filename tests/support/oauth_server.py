@@ -121,6 +121,7 @@ class Tracker:
         self.created = []
         self.refused = 0  # how many requests were answered with 401
         self.listings = 0
+        self.tokens_sent = 0  # how many times the token endpoint has answered
         self.answers = {}  # by path or tool, a response that takes the place of the server's own
         self.hangs_up = False  # whether `create` drops the connection once its work is done
         self._is_legacy = is_legacy
@@ -176,6 +177,7 @@ class Tracker:
         async def count_and_send(message):
             self.refused += message.get("status") == 401
             await send(message)
+            self.tokens_sent += scope.get("path") == "/token" and "body" in message
 
         await (answer or self._app)(scope, receive, count_and_send)
 
