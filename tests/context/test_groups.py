@@ -8,11 +8,14 @@ import pytest
 
 from bot.context import people as people_module
 from bot.context.people import BUSY_AGE, People
+from bot.sandbox.workspace import CAROL
 from bot.slack.errors import ThrottledError
 from bot.slack.rates import GROUP_LISTS
 from bot.storage import keys
 from bot.storage.groups import GroupLists
 from bot.storage.quota import Quota
+from tests.support.claude import call, steps
+from tests.support.commands import ONE_AGENT
 
 GROUP = "S1"
 
@@ -89,3 +92,17 @@ async def test_a_recent_list_will_do_when_slack_throttles_before_the_estimate_do
     slack.is_throttled = True
     await click(people)
     assert (slack.calls, people.groups[GROUP]) == (2, {"U1"})
+
+
+async def test_more_clicks_than_slack_would_list_groups_for_hold_up_no_call(world):
+    world.claude.when("", steps(call("deploy", service="api"), "It is live."))
+    world.slack.rate_limited = True
+    await world.start(f'{ONE_AGENT}approval = "prod"\n[approvals.prod]\napprovers = ["@oncall"]')
+    thread = await world.ask("ship")
+    card = await thread.card("deploy")
+    for _ in range(25):
+        await card.click("Approve", CAROL)
+    await card.click("Approve")
+
+    await thread.shows("It is live.")
+    assert not any(made.error for made in world.slack.called("usergroups.users.list"))
