@@ -107,7 +107,7 @@ trigger id ts name prompt owner alert="" maker="" shared=false
 late id result
 stray id channel ts labels=[]
 deletion id ts
-click rows=[]
+click rows=[] answer=""
 message edited="" changed="" only_context=false
 stop text=""
 trigger files=[]

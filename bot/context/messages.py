@@ -9,6 +9,7 @@ from bot.context.naming import Names, local_time
 from bot.context.people import People
 from bot.slack.client import Slack
 from bot.slack.errors import SlackError
+from bot.thread.compare import LISTED_AFTER
 from bot.thread.events import SlackMsg, Version
 from bot.thread.inputs import Message, ThreadId
 from bot.thread.parse import parse_message, stop_reactors
@@ -48,7 +49,7 @@ class MessageReader:
         if replies is None:
             return ReadMessage(message, msg)
         earlier = await self._as_context(self._unseen(state, replies, before=message.ts))
-        return ReadMessage(message, msg, earlier, self._old_reactions(message, replies))
+        return ReadMessage(message, msg, earlier, self._old_reactions(message, replies), self._gone(state, replies))
 
     async def read_alone(self, message: Message) -> SlackMsg:
         """An alert or a message's new version, with none of the thread's other messages."""
@@ -73,6 +74,18 @@ class MessageReader:
             if message and float(message.ts) < float(before):
                 unseen[message.ts] = message
         return list(unseen.values())
+
+    def _gone(self, state: ThreadState, replies: list[Json]) -> list[str]:
+        """The people's replies that the log has and Slack no longer lists, as after a deletion during an outage."""
+        if self._thread.is_direct:  # a message from the main box is in the log, but was never in the thread
+            return []
+        listed = {raw.get("ts") for raw in replies}
+        since = float(state.heard.caught_up or self._thread.ts)
+        heard = [
+            msg for msg in state.messages if isinstance(msg, SlackMsg) and msg.user and msg.version and msg.content
+        ]
+        until = time.time() - LISTED_AFTER
+        return [msg.ts for msg in heard if since < float(msg.ts) < until and msg.ts not in listed]
 
     def _old_reactions(self, request: Message, replies: list[Json]) -> list[str] | None:
         if time.time() - float(request.ts) >= FRESH_FOR:

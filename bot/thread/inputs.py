@@ -91,6 +91,7 @@ class Click(BaseModel):
     place: Place
     choice: int = 0
     reason: str = ""
+    answer: str = ""  # to a question, in place of a choice
     arguments: Json = {}
     rows: list[int] = []  # the positions of a batch's rows that were ticked
 

@@ -48,7 +48,7 @@ def card_pieces(card: Card, thread: ThreadId, origin: str = "", names: Mapping[s
     if card.kind == "question":
         notification = gist(card.arguments["question"], names, lead=notification)
     bodies = _bodies(card, names)
-    foot = _open_foot(card, thread) if card.is_open else [b.context(describe_ending(card))]
+    foot = _open_foot(card, thread, is_copy=bool(origin)) if card.is_open else [b.context(describe_ending(card))]
     if len(bodies) > 1:
         foot.insert(0, b.context(f"{title}, which begins {len(bodies) - 1} message(s) above."))
     head = [b.context(origin)] if origin else []
@@ -108,7 +108,7 @@ def _bodies(card: Card, names: Mapping[str, str]) -> list[list[Json]]:
     return pack(elements)
 
 
-def _open_foot(card: Card, thread: ThreadId) -> list[Json]:
+def _open_foot(card: Card, thread: ThreadId, *, is_copy: bool) -> list[Json]:
     foot = []
     if card.editor and card.editor not in card.votes:
         foot.append(b.section(":warning: The edit changed the preview, so it does not count as an approval."))
@@ -122,7 +122,10 @@ def _open_foot(card: Card, thread: ThreadId) -> list[Json]:
             foot.append(b.section(f":warning: {left}. This would exceed it. {evidence.past_cap(use, card)}"))
         else:
             foot.append(b.context(left))
-    return [*foot, b.context(describe_terms(card)), {"type": "actions", "elements": controls(card, thread)}]
+    terms = describe_terms(card)
+    if card.kind == "question" and not is_copy:
+        terms += " · or mention me with your answer" if card.arguments["choices"] else " · mention me with your answer"
+    return [*foot, b.context(terms), {"type": "actions", "elements": controls(card, thread, is_copy=is_copy)}]
 
 
 def describe_ending(card: Card) -> str:
@@ -146,9 +149,6 @@ def describe_terms(card: Card) -> str:
     notes = [needs + (", other than those who asked" if terms.barred else "")]
     if votes := [user for user in card.votes if user not in terms.void]:
         notes.append(f"so far: {b.mentions(votes)}")
-    if card.kind == "question":
-        typed = "mention me with your answer in the thread"
-        notes.append(f"or {typed}" if card.arguments["choices"] else typed)
     if terms.too_few:
         what_is_left = "it cannot be run again" if card.kind == "outcome" else "it can only be denied or expire"
         notes.append(f":warning: too few people may approve this, so {what_is_left}")

@@ -18,7 +18,7 @@ DIALOG_FIELD = "value"  # the action id of every field
 _MENU = "more"
 
 
-def controls(card: Card, thread: ThreadId) -> list[Json]:
+def controls(card: Card, thread: ThreadId, *, is_copy: bool = False) -> list[Json]:
     """The buttons of an open card. Each one's action id is its verb, and its value names the thread and the card."""
     ids = f"{thread} {card.key}"
     stop = b.button("Stop run", "stop", ids)
@@ -35,7 +35,10 @@ def controls(card: Card, thread: ThreadId) -> list[Json]:
             return [b.button("It happened", "happened", ids, "primary"), *again, b.button("Skip", "skip", ids), stop]
         case "question":
             labels = [clip(choice, 75) or "(blank)" for choice in card.arguments["choices"]]
-            return [*(b.button(label, f"answer:{at}", ids) for at, label in enumerate(labels)), stop]
+            buttons = [b.button(label, f"answer:{at}", ids) for at, label in enumerate(labels)]
+            if is_copy:  # a reply to a copy is not in the thread, and one in the thread may be read by outsiders
+                buttons.append(b.button("Type an answer", "type", ids))
+            return [*buttons, stop]
         case "limit":
             return [b.button("Continue", "continue", ids, "primary"), stop]
 
@@ -64,7 +67,7 @@ class Action:
 
     @property
     def opens_dialog(self) -> bool:
-        return self.verb in ("edit", "reason", "choose")
+        return self.verb in ("edit", "reason", "choose", "type")
 
     @property
     def dialog_metadata(self) -> str:
@@ -93,7 +96,7 @@ def parse_action(body: Json) -> Action | None:
     value = action.get("value") or action["selected_option"]["value"]
     if verb == _MENU:
         verb, _, value = value.partition(" ")
-    if verb not in (*get_args(Verb), "stop", "reason"):
+    if verb not in (*get_args(Verb), "stop", "reason", "type"):
         return None
     thread, card = value.split(" ")
     channel = (body.get("container") or {}).get("channel_id") or body["channel"]["id"]
@@ -120,9 +123,10 @@ def parse_submission(body: Json) -> Submission:
         id=f"dialog:{checked_id(view['id'])}:{user}",
         user=user,
         card=checked_id(card),
-        verb={"edit": "edit", "reason": "deny", "choose": "choose"}[view["callback_id"]],
+        verb={"edit": "edit", "reason": "deny", "choose": "choose", "type": "answer"}[view["callback_id"]],
         place=_checked_place(channel, thread_ts),
         reason=texts.get("reason", "").strip(),
+        answer=(texts["answer"].strip() or "(no text)") if "answer" in texts else "",
         rows=[int(option["value"]) for option in ticked],
     )
     return Submission(_checked_thread(thread), click, texts)

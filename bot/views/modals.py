@@ -1,4 +1,4 @@
-"""The dialogs behind `Edit`, `Deny with reason` and `Choose`."""
+"""The dialogs behind a card's controls."""
 
 import json
 
@@ -25,6 +25,8 @@ def modal_for(post: CardPost, verb: str, metadata: str) -> Json | None:
             return edit_modal(card, metadata)
         case Card() as card, "reason":
             return reason_modal(card, metadata)
+        case Card() as card, "type":
+            return answer_modal(card, metadata)
     return None
 
 
@@ -56,6 +58,11 @@ def edit_modal(card: Card, metadata: str) -> Json:
 def reason_modal(card: Card, metadata: str) -> Json:
     blocks = [b.section(heading(card)[0]), _input("reason", "Why? The agent is told.", "", optional=False)]
     return _modal("reason", "Deny with reason", "Deny", blocks, metadata)
+
+
+def answer_modal(card: Card, metadata: str) -> Json:
+    blocks = [b.section(heading(card)[0]), _input("answer", "Your answer", "", optional=False)]
+    return _modal("type", "Answer", "Send", blocks, metadata)
 
 
 def choose_modal(batch: Batch, metadata: str) -> Json:

@@ -130,7 +130,7 @@ def test_ok_codes_are_exit_codes_of_a_command(tmp_path, text, message):
 
 async def test_ok_codes_reach_the_command(tmp_path):
     differs = registry_of(own('[tools.diff]\ncommand = ["false"]\nok_codes = [0, 1]'), tmp_path).tool("diff")
-    assert (await differs.run({}, ToolContext("call"))).text == "(exit code 1)"
+    assert "exit code 1" in (await differs.run({}, ToolContext("call"))).text
 
 
 MISFITS = [

@@ -156,3 +156,19 @@ async def test_an_alert_that_is_deleted_before_it_is_read_starts_no_run(world):
     await thread.shows("It is the disk.")
     await at_rest(world)
     assert ["Checkout" in request.text for request in world.claude.requests] == [False, False]
+
+
+async def test_an_alert_that_a_stop_left_unread_is_looked_into_when_it_repeats(world):
+    first = Held("Never mind.")
+    world.claude.when("You lead.", first, "Looked at the second.")
+    await world.start(TEAM + TRIGGER)
+    thread = await world.alert("Disk full")
+    await first.reached()
+    await world.alert("Checkout is down")
+    await thread.shows("A different alert")
+    await thread.say("stop", user=BOB)
+    await thread.shows("Stopped")
+
+    await world.alert("Checkout is down")
+
+    await thread.shows("Looked at the second.")

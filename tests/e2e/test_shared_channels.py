@@ -122,3 +122,16 @@ async def test_without_external_the_bot_only_says_in_private_that_it_does_not_wo
     await world.private(ALICE).shows("shared with another organisation")
     await at_rest(world)
     assert world.claude.requests == ever_shown(world) == []
+
+
+async def test_a_question_is_answered_in_private(world):
+    world.claude.when("", steps(call("ask_user", question="Which account?"), "Noted."))
+    await world.start('askers = ["everyone"]\nagents.ops.tools = ["ask_user"]' + EXTERNAL)
+    thread = await world.ask("look it up")
+
+    await world.channel(ALICE).click("Type an answer")
+    await world.submit("ACME-7")
+
+    await thread.shows("Noted.")
+    assert world.claude.requests[-1].last == "ACME-7"
+    assert "ACME-7" not in thread.text

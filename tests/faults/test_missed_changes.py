@@ -2,7 +2,7 @@
 
 import json
 
-from bot.sandbox.workspace import ALERT_BOT, ALERTS, ALICE, OPS
+from bot.sandbox.workspace import ALERT_BOT, ALERTS, ALICE, BOB, OPS
 from tests.faults.stories import CONFIG, DONE, approve, asks_to_ship, at_rest, start
 from tests.faults.test_formats import STORED
 from tests.support.claude import call, steps
@@ -128,3 +128,19 @@ async def test_a_request_that_the_first_release_stored_can_be_deleted(world):
     await thread.ask("are you there?")
     await thread.shows("Hello.")
     assert "ship api" not in world.claude.requests[-1].text
+
+
+async def test_a_reply_whose_deletion_no_replica_heard_is_not_told_in_the_next_run(world):
+    shorten(world, LISTED_AFTER=0)
+    await start(world)
+    world.claude.when("", DONE)
+    thread = await world.ask("hello")
+    await thread.shows(DONE)
+    slip = await thread.say("my password is hunter2", user=BOB)
+    await at_rest(world)
+    with world.held_back():
+        await thread.delete(slip)
+
+    await thread.ask("and now?")
+
+    assert "hunter2" not in (await world.claude.hears("and now?")).text

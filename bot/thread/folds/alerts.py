@@ -6,6 +6,7 @@ from bot.thread import events as t
 from bot.thread.folds.base import Fold, handles
 from bot.thread.runs import own_words
 from pipelines.engine.state import State
+from pipelines.events import UserInterruptEvent
 
 _NUMBER = re.compile(
     r"""
@@ -27,7 +28,7 @@ class Alerts(Fold):
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._kinds: set[str] = set()
+        self._kinds: dict[str, str] = {}  # with the ts of the first alert of each
         self._joined: dict[int, t.SlackMsg] = {}  # by position, the requests that joined a live run and had no aside
 
     def is_new(self, alert: str) -> bool:
@@ -43,9 +44,15 @@ class Alerts(Fold):
     @handles(t.MessageHeard)
     def _on_message(self, event: t.MessageHeard) -> None:
         if event.alert:
-            self._kinds.add(kind_of(event.headline or own_words(event.msg)))
+            self._kinds.setdefault(kind_of(event.headline or own_words(event.msg)), event.msg.ts)
         elif event.msg.owner and event.msg.role == "request" and self._state.live:
             self._joined[len(self._state.messages) - 1] = event.msg
+
+    @handles(UserInterruptEvent)
+    def _on_stop(self, event: UserInterruptEvent) -> None:
+        """A stop ends the unread alerts' requests too, so the next alert of such a kind must not pass for a repeat."""
+        unread = {msg.ts for msg in self.unread()}
+        self._kinds = {kind: ts for kind, ts in self._kinds.items() if ts not in unread}
 
     @handles(t.AsideAsked)
     def _on_aside(self, event: t.AsideAsked) -> None:

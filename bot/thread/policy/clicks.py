@@ -86,6 +86,8 @@ def _choose(state: ThreadState, facts: Facts, person: Person, click: Click, card
             return PolicyResult(settle.resolve(card, "happened", [person.id]))
         case "outcome", "skip":
             return PolicyResult(settle.resolve(card, "skipped", [person.id]))
+        case "question", "answer" if click.answer:
+            return PolicyResult(settle.answer(card, person.id, click.answer))
         case "question", "answer" if click.choice < len(card.arguments["choices"]):
             return PolicyResult(settle.answer(card, person.id, card.arguments["choices"][click.choice]))
         case "limit", "continue":

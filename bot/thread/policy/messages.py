@@ -32,6 +32,7 @@ class ReadMessage:
     msg: t.SlackMsg  # as a model will read it
     earlier: list[t.SlackMsg] | None = None  # None if they were not fetched
     old_reactions: list[str] | None = None  # who had a stop reaction on the thread's first message; None if unknown
+    gone: Sequence[str] = ()  # the ts of each message that turned out to have been deleted
 
 
 def on_message(state: ThreadState, facts: Facts, person: Person, read: ReadMessage) -> PolicyResult:
@@ -127,7 +128,8 @@ def _as_context(state: ThreadState, read: ReadMessage) -> list[Event]:
 
 
 def _earlier(read: ReadMessage) -> list[Event]:
-    return [t.MessageHeard(msg=msg) for msg in read.earlier or []]
+    deletions: list[Event] = [t.MessageDeleted(ts=ts) for ts in read.gone]
+    return deletions + [t.MessageHeard(msg=msg) for msg in read.earlier or []]
 
 
 def _old_reactions(state: ThreadState, read: ReadMessage) -> list[Event]:
