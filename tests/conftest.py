@@ -1,5 +1,4 @@
 import os
-import shutil
 import sys
 
 import pytest
@@ -9,10 +8,6 @@ from tests.support import forking
 from tests.support.ledger import blocking_ledger
 from tests.support.processes import RedisServer
 from tests.support.world import World
-
-# Without these, Chromium calls home at every start.
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-QUIET += ["--disable-component-update", "--disable-sync"]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -85,29 +80,3 @@ async def world_database(world):
     async with connect(world.redis.url) as database:
         await database.require_durability(allow_volatile=False)
         yield database
-
-
-@pytest.fixture
-async def browser():
-    names = "chromium", "chromium-browser", "google-chrome", "/Applications/Chromium.app/Contents/MacOS/Chromium"
-    if not (path := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("Needs Chromium: `sudo apt install chromium`, or `brew install --cask chromium`")
-    from playwright.async_api import async_playwright
-
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=path, args=QUIET)
-        yield browser
-        await browser.close()
-
-
-@pytest.fixture
-async def tab(browser):
-    """A browser tab. An error in the page's script fails the test."""
-    from playwright.async_api import expect
-
-    expect.set_options(timeout=20_000)
-    page = await browser.new_page(viewport={"width": 1360, "height": 860})
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error))
-    yield page
-    assert errors == []

@@ -53,8 +53,11 @@ def serve(*, config: ConfigFile = None) -> None:
 @app.command
 def sandbox(
     *,
-    config: ConfigFile = None,
-    real_writes: Annotated[bool, Parameter(help="Run the config's writes instead of pretending to.")] = False,
+    config: Annotated[
+        Path | None,
+        Parameter(help="A config to try with Claude; needs ANTHROPIC_API_KEY. By default, two built-in stories."),
+    ] = None,
+    real_writes: Annotated[bool, Parameter(help="With --config, run its writes instead of pretending to.")] = False,
     port: Annotated[int, Parameter(help="The page's port; 0 takes a free one.")] = 0,
     no_open: Annotated[bool, Parameter(help="Print the page's address without opening a browser.")] = False,
 ) -> None:

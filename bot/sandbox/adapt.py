@@ -25,8 +25,9 @@ def adapt_config(config: Config, workspace: Workspace) -> tuple[Config, list[str
         trigger.bots = [new_id("B")]
         trigger.match = None
         trigger.ignore = None
+        trigger.group_for = 0.001  # or a second sample would only be counted, and its thread would stay empty
     if config.triggers:
-        notes.append("Each trigger takes a sample alert, whatever its bots and filters.")
+        notes.append("Each trigger takes every sample alert as new, whatever its bots and filters.")
     for name, server in config.mcp.items():
         if server.auth:
             notes.append(f"The MCP server {name} needs a sign-in, which the sandbox lacks, so its tools are missing.")

@@ -41,6 +41,10 @@ class Request:
         return "\n".join(_text(message["content"]) for message in self.messages)
 
     @property
+    def own_words(self) -> str:
+        return "\n".join(_text(message["content"]) for message in self.messages if message["role"] == "assistant")
+
+    @property
     def last(self) -> str:
         return _text(self.messages[-1]["content"])
 

@@ -1,16 +1,18 @@
 """Serves the page: its files, a live view of the workspace, and what people do in it."""
 
 import asyncio
-import base64
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from aiohttp import web
 
-from bot.sandbox.local import Json, open_stream, send_event
-from bot.sandbox.markup import as_sent, with_trees
+from bot.sandbox.hints import handover, questions_to_offer
+from bot.sandbox.local import Json
+from bot.sandbox.markup import as_sent, emoji_by_name
 from bot.sandbox.slack import Slack
-from bot.sandbox.workspace import BOT, PEOPLE, Refusal, find
+from bot.sandbox.view import Place, client_id, view_of
+from bot.sandbox.workspace import PEOPLE, Refusal, find
 
 _STATIC = Path(__file__).parent / "static"
 _HEADERS = {
@@ -48,6 +50,8 @@ class Page:
         slack.app.router.add_get("/archives/{channel}/{message}", self._index)
         slack.app.router.add_static("/static", _STATIC)
         slack.app.router.add_get("/page/live", self._live)
+        slack.app.router.add_get("/page/emoji", self._emoji)
+        slack.app.router.add_post("/page/files", self._upload)
         slack.app.router.add_get("/page/files/{file}", slack.send_file)
         slack.app.router.add_post("/page/act", self._act)
 
@@ -57,55 +61,40 @@ class Page:
     async def _index(self, request: web.Request) -> web.FileResponse:
         return web.FileResponse(_STATIC / "index.html")
 
-    async def _live(self, request: web.Request) -> web.StreamResponse:
-        user = request.query.get("user", "")
-        if user not in PEOPLE:
-            user = PEOPLE[0]
-        channel = request.query.get("channel", "")
-        thread = request.query.get("thread", "")
-        response = await open_stream(request)
-        while True:
-            changed = self.workspace.changed
-            await send_event(response, with_trees(self._view(user, channel, thread)))
-            await changed.wait()
-            await asyncio.sleep(0.03)  # a burst of changes is drawn once
+    async def _emoji(self, request: web.Request) -> web.Response:
+        return web.json_response(emoji_by_name())
 
-    def _view(self, user: str, channel: str, thread: str) -> Json:
-        """All that one person sees, with a channel and perhaps a thread open."""
-        workspace = self.workspace
-        channels = [
-            each | {"has_bot": BOT in workspace.members[id], "count": len(workspace.messages[id])}
-            for id, each in workspace.channels.items()
-            if user in workspace.members[id]
-        ]
-        if not any(each["id"] == channel for each in channels):
-            channel = workspace.open_dm(user)
-        private = [message for message in workspace.ephemerals[user] if message["channel"] == channel]
-        messages = sorted([*workspace.messages[channel].values(), *private], key=lambda message: message["ts"])
-        roots = [message for message in messages if message.get("thread_ts") in (None, message["ts"])]
-        in_thread = [message for message in messages if thread in (message["ts"], message.get("thread_ts"))]
-        names = {id: each["real_name"] for id, each in workspace.users.items()}
-        names |= {id: each["handle"] for id, each in workspace.groups.items()}
-        names |= {id: each["name"] for id, each in workspace.channels.items()}
+    async def _upload(self, request: web.Request) -> web.Response:
+        return web.json_response(self.people.upload(request.query.get("name", "file"), await request.read()))
 
-        def with_state(message: Json) -> Json:
-            key = channel, message["ts"]
-            return message | {"streaming": workspace.streams.get(key) == "open", "session": workspace.sessions.get(key)}
+    async def _live(self, request: web.Request) -> web.WebSocketResponse:
+        """A WebSocket, because a browser allows all its tabs only six other connections to one host."""
+        place = Place(*(request.query.get(name, "") for name in Place._fields))
+        if place.user not in PEOPLE:
+            place = place._replace(user=PEOPLE[0])
+        socket = web.WebSocketResponse(timeout=0.1)
+        await socket.prepare(request)
+        async with asyncio.TaskGroup() as tasks:
+            sending = tasks.create_task(self._send_views(socket, place))
+            await socket.receive()  # the page sends nothing, so this returns when it leaves
+            sending.cancel()
+        return socket
 
-        return {
-            "type": "view",
+    async def _send_views(self, socket: web.WebSocketResponse, place: Place) -> None:
+        with suppress(ConnectionError):
+            while True:
+                changed = self.workspace.changed
+                await socket.send_json(self._view(place))
+                await changed.wait()
+                await asyncio.sleep(0.03)  # a burst of changes is drawn once
+
+    def _view(self, place: Place) -> Json:
+        view = view_of(self.workspace, place)
+        return view | {
             "notes": list(self.notes),
             "suggestions": list(self.suggestions),
-            "questions": dict(self.questions),
-            "user": user,
-            "people": PEOPLE,
-            "names": names,
-            "channels": channels,
-            "channel": channel,
-            "messages": [with_state(message) for message in roots[-200:]],
-            "thread": [with_state(message) for message in in_thread],
-            "modal": workspace.modals.get(user),
-            "home": workspace.homes.get(user),
+            "questions": questions_to_offer(view["thread"], self.questions),
+            "handover": handover(self.workspace, view["thread"], place.user),
         }
 
     async def _act(self, request: web.Request) -> web.Response:
@@ -120,18 +109,22 @@ class Page:
         user = act["user"]
         if user not in PEOPLE:
             raise Refusal("user_not_found")
+        client = client_id(user, act.get("tab", ""))
         match act["do"]:
             case "say":
-                files = {name: base64.b64decode(content) for name, content in act["files"].items()}
-                return self.people.say(user, act["channel"], as_sent(act["text"], self.workspace), act["thread"], files)
+                return self._say(user, act)
+            case "edit":
+                self.people.edit(user, act["channel"], act["ts"], as_sent(act["text"], self.workspace))
+            case "delete":
+                self.people.delete(user, act["channel"], act["ts"])
             case "suggest":
                 return find(self.suggestions, act["label"], "no_such_suggestion")(user)
             case "submit":
-                return await self.people.submit(user, act["values"])
+                return await self.people.submit(user, act["values"], client)
             case "click":
-                await self.people.click(user, act["source"], act["block"], act["control"], act.get("option"))
+                await self.people.click(user, act["source"], act["block"], act["control"], act.get("option"), client)
             case "react":
-                self.workspace.react(user, act["channel"], act["ts"], act["name"])
+                self.people.toggle_reaction(user, act["channel"], act["ts"], act["name"])
             case "stop":
                 self.people.press_stop(user, act["channel"], act["thread"])
             case "invite":
@@ -139,7 +132,12 @@ class Page:
             case "home":
                 self.people.open_home(user)
             case "dismiss":
-                self.people.dismiss(user)
+                self.people.dismiss(client)
             case _:
                 raise Refusal("no_such_action")
         return {}
+
+    def _say(self, user: str, act: Json) -> Json:
+        files = [find(self.workspace.files, id, "file_not_found") for id in act.get("files", [])]
+        text = as_sent(act["text"], self.workspace)
+        return self.people.say(user, act["channel"], text, act.get("thread"), uploaded=files)

@@ -1,17 +1,20 @@
 """What people, and other bots, do in the workspace."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bot.sandbox.dispatcher import Dispatcher
 from bot.sandbox.local import Json, LocalServer
 from bot.sandbox.webapi import checked_view
-from bot.sandbox.workspace import ALERT_BOT, APP, BOT, TEAM, Refusal, Workspace, find, new_id
+from bot.sandbox.workspace import ALERT_BOT, APP, BOT, TEAM, Refusal, Workspace, find, new_id, reactors
 
 
 class People:
-    """Posts, clicks and submits as Slack's own client would for a person."""
+    """Posts, clicks and submits as Slack's own client would for a person.
+
+    A modal opens only in the client where the click was. Unless a `client` is named, a person has one, with their id.
+    """
 
     def __init__(self, workspace: Workspace, dispatcher: Dispatcher, server: LocalServer) -> None:
         self.workspace = workspace
@@ -25,15 +28,18 @@ class People:
         text: str,
         thread_ts: str | None = None,
         attach: Mapping[str, bytes] = {},
+        uploaded: Sequence[Json] = (),
         **fields: Any,
     ) -> Json:
         """Post `text`, which is in Slack's format: `<@U…>` mentions someone, and `&<>` are escaped."""
         team = find(self.workspace.users, user, "user_not_found")["team_id"]
         message: Json = {"user": user, "text": text, "team": team, "user_team": team}
-        if attach:
-            files = [self.workspace.add_file(name, self.server.url, content) for name, content in attach.items()]
+        if files := [*uploaded, *(self.upload(name, content) for name, content in attach.items())]:
             message |= {"subtype": "file_share", "files": files}
         return self.workspace.post(channel, thread_ts, message | fields)
+
+    def upload(self, name: str, content: bytes) -> Json:
+        return self.workspace.add_file(name, self.server.url, content)
 
     def alert(self, channel: str, text: str = "", thread_ts: str | None = None, **fields: Any) -> Json:
         sender = {"subtype": "bot_message", "bot_id": ALERT_BOT, "username": "Alertmanager"}
@@ -56,6 +62,12 @@ class People:
         """Delete the user's own message. For an alert, `user` is the id of its bot."""
         self.workspace.delete(self._own_message(user, channel, ts, "cant_delete_message"))
 
+    def toggle_reaction(self, user: str, channel: str, ts: str, name: str) -> None:
+        if user in reactors(self.workspace.message(channel, ts)).get(name, []):
+            self.workspace.unreact(user, channel, ts, name)
+        else:
+            self.workspace.react(user, channel, ts, name)
+
     def invite_bot(self, user: str, channel: str) -> None:
         find(self.workspace.members, channel, "channel_not_found").append(BOT)
         event = {"type": "member_joined_channel", "user": BOT, "channel": channel, "channel_type": "C"}
@@ -74,7 +86,9 @@ class People:
         event = {"type": "agent_session_stopped", "channel": channel, "thread_ts": thread_ts, "user": user}
         self.workspace.emit_event(channel, event | {"streaming_message_ts": stopped})
 
-    async def click(self, user: str, source: Json, block_id: str, control: Json, option: Json | None = None) -> None:
+    async def click(
+        self, user: str, source: Json, block_id: str, control: Json, option: Json | None = None, client: str = ""
+    ) -> None:
         """Press a button, or choose a menu's option, in a message or a view."""
         action: Json = {key: control[key] for key in ("type", "action_id", "text", "value", "style") if key in control}
         action |= {"block_id": block_id, "action_ts": self.workspace.now()}
@@ -84,14 +98,15 @@ class People:
             origin = self._message_origin(source)
         else:
             origin = {"container": {"type": "view", "view_id": source["id"]}, "view": source}
-        await self._interact(user, {"type": "block_actions", "actions": [action], **origin})
+        await self._interact(user, client or user, {"type": "block_actions", "actions": [action], **origin})
 
-    async def submit(self, user: str, values: Mapping[str, str | list[str]]) -> dict[str, str]:
+    async def submit(self, user: str, values: Mapping[str, str | list[str]], client: str = "") -> dict[str, str]:
         """Submit the user's modal. The values, and the errors that keep it open, are by block id.
 
         Checkboxes take the list of the ticked options' values. An input that is left out stays as it began.
         """
-        view = find(self.workspace.modals, user, "view_not_found")
+        client = client or user
+        view = find(self.workspace.modals, client, "view_not_found")
         inputs = [block for block in view["blocks"] if block["type"] == "input"]
         state = {}
         errors = {}
@@ -104,16 +119,17 @@ class People:
                 errors[block_id] = "This field is required."
         if errors:
             return errors
-        answer = await self._interact(user, {"type": "view_submission", "view": view | {"state": {"values": state}}})
+        submission = {"type": "view_submission", "view": view | {"state": {"values": state}}}
+        answer = await self._interact(user, client, submission)
         if answer.get("response_action") == "errors":
             return dict(answer["errors"])
-        self.dismiss(user)
+        self.dismiss(client)
         if "view" in answer:
-            self.workspace.modals[user] = checked_view(answer["view"])
+            self.workspace.modals[client] = checked_view(answer["view"])
         return {}
 
-    def dismiss(self, user: str) -> None:
-        self.workspace.modals.pop(user, None)
+    def dismiss(self, client: str) -> None:
+        self.workspace.modals.pop(client, None)
         self.workspace.notify_changed()
 
     def _own_message(self, author: str, channel: str, ts: str, error: str) -> Json:
@@ -139,10 +155,10 @@ class People:
             origin["message"] = message
         return origin
 
-    async def _interact(self, user: str, payload: Json) -> Json:
+    async def _interact(self, user: str, client: str, payload: Json) -> Json:
         person = find(self.workspace.users, user, "user_not_found")
         trigger_id = new_id("trigger.")
-        self.workspace.triggers[trigger_id] = user, time.monotonic()
+        self.workspace.triggers[trigger_id] = client, time.monotonic()
         who = {"user": {"id": user, "username": person["name"], "team_id": person["team_id"]}, "team": {"id": TEAM}}
         answer = await self.dispatcher.send(payload | who | {"api_app_id": APP, "trigger_id": trigger_id})
         if answer is None:  # Slack never retries an interaction

@@ -144,12 +144,12 @@ class WebApi:
         return {"users": find(self.workspace.groups, args["usergroup"], "no_such_subteam")["users"]}
 
     def views_open(self, args: Json) -> Json:
-        user, clicked = find(self.workspace.triggers, args["trigger_id"], "exchanged_trigger_id")
+        client, clicked = find(self.workspace.triggers, args["trigger_id"], "exchanged_trigger_id")
         if time.monotonic() - clicked > 3:
             raise Refusal("expired_trigger_id")
-        self.workspace.modals[user] = checked_view(args["view"])
+        self.workspace.modals[client] = checked_view(args["view"])
         del self.workspace.triggers[args["trigger_id"]]
-        return {"view": self.workspace.modals[user]}
+        return {"view": self.workspace.modals[client]}
 
     def views_publish(self, args: Json) -> Json:
         self.workspace.homes[args["user_id"]] = checked_view(args["view"])

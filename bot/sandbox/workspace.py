@@ -49,6 +49,15 @@ def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(5).upper()
 
 
+def reactors(message: Json) -> dict[str, list[str]]:
+    """Who has reacted to a message, by the emoji's name."""
+    return {reaction["name"]: list(reaction["users"]) for reaction in message.get("reactions", [])}
+
+
+def _set_reactions(message: Json, reactions: Mapping[str, list[str]]) -> None:
+    message["reactions"] = [{"name": name, "users": who, "count": len(who)} for name, who in reactions.items() if who]
+
+
 class Workspace:
     """Holds the users, channels and messages, and emits the event that Slack would for each change."""
 
@@ -66,9 +75,9 @@ class Workspace:
         self.sessions: dict[tuple[str, str], Json] = {}  # agent status and title, by channel and root
         self.streams: dict[tuple[str, str], str] = {}  # "open" or "stopped_by_user", by channel and ts
         self.ephemerals: dict[str, list[Json]] = defaultdict(list)  # by user
-        self.modals: dict[str, Json] = {}  # by user
+        self.modals: dict[str, Json] = {}  # by client
         self.homes: dict[str, Json] = {}  # by user
-        self.triggers: dict[str, tuple[str, float]] = {}  # who clicked, and when
+        self.triggers: dict[str, tuple[str, float]] = {}  # in which client a click was, and when
         self.files: dict[str, Json] = {}
         self.contents: dict[str, bytes] = {}
 
@@ -165,14 +174,22 @@ class Workspace:
 
     def react(self, user: str, channel: str, ts: str, name: str) -> None:
         message = self.message(channel, ts)
-        reactions = {each["name"]: each["users"] for each in message.get("reactions", [])}
+        reactions = reactors(message)
         users = reactions.setdefault(name, [])
         if user in users:
             raise Refusal("already_reacted")
         users.append(user)
-        message["reactions"] = [{"name": name, "users": who, "count": len(who)} for name, who in reactions.items()]
+        _set_reactions(message, reactions)
         event = {"type": "reaction_added", "user": user, "reaction": name, "item_user": message.get("user")}
         self.emit_event(channel, event | {"item": {"type": "message", "channel": channel, "ts": ts}})
+
+    def unreact(self, user: str, channel: str, ts: str, name: str) -> None:
+        """No event is sent, because the app does not subscribe to `reaction_removed`."""
+        message = self.message(channel, ts)
+        reactions = reactors(message)
+        reactions[name].remove(user)
+        _set_reactions(message, reactions)
+        self.notify_changed()
 
     def _leave_tombstone(self, message: Json) -> None:
         previous = dict(message)

@@ -1,6 +1,5 @@
 """A real `touchline sandbox` process, used through its page's own endpoints."""
 
-import json
 import os
 import re
 import sys
@@ -8,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 import aiohttp
-from playwright.async_api import expect
 
 from bot.sandbox.workspace import ALICE, BOT_ID, OPS
 from tests.support.processes import Process
@@ -28,15 +26,6 @@ paced_reply = script.scripted_reply
 script.scripted_reply = lambda request: replace(paced_reply(request), pace=0)
 runpy.run_module("bot", run_name="__main__")
 """
-
-
-def button(tab, name):
-    return tab.get_by_role("button", name=name, exact=True)
-
-
-async def switch(tab, name):
-    await button(tab, f"Switch to {name}").click()
-    await expect(tab.get_by_role("button", name=name, pressed=True)).to_be_visible()
 
 
 class Sandbox(Process):
@@ -75,14 +64,11 @@ class Sandbox(Process):
             return await response.json()
 
     async def view(self, **place):
-        async with aiohttp.request("GET", f"{self.url}/page/live", params=place) as response:
-            await response.content.readline()
-            return json.loads((await response.content.readline()).removeprefix(b"data:"))
+        async with aiohttp.ClientSession() as http, http.ws_connect(f"{self.url}/page/live", params=place) as socket:
+            return await socket.receive_json()
 
     async def ask(self, text, channel=OPS):
-        return Conversation(
-            self, await self.act("say", channel=channel, text=f"@touchline {text}", thread=None, files={})
-        )
+        return Conversation(self, await self.act("say", channel=channel, text=f"@touchline {text}"))
 
 
 class Conversation:
@@ -102,7 +88,7 @@ class Conversation:
         return await eventually(found, lambda: f"{text!r} in:\n{self.text}\n{self._sandbox.log}", PATIENCE)
 
     async def say(self, text):
-        await self._sandbox.act("say", text=text, files={}, **self._place)
+        await self._sandbox.act("say", text=text, **self._place)
 
     async def click(self, label, user=ALICE):
         card = await self.shows("Stop run")

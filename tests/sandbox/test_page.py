@@ -22,19 +22,6 @@ def checkboxes(name, options, ticked):
     return {"type": "input", "block_id": name, "label": plain(name), "element": element, "optional": True}
 
 
-@pytest.fixture
-async def post(slack, client, tab):
-    """Posts as the bot, in a thread that the tab has open."""
-    root = slack.people.say(ALICE, OPS, "hello")["ts"]
-    await tab.goto((await client.chat_getPermalink(channel=OPS, message_ts=root))["permalink"])
-
-    async def post(*blocks, **fields):
-        await client.chat_postMessage(channel=OPS, thread_ts=root, text="fallback", blocks=blocks, **fields)
-
-    post.root = root
-    return post
-
-
 @pytest.mark.parametrize(
     "headers",
     [
@@ -45,7 +32,7 @@ async def post(slack, client, tab):
     ],
 )
 async def test_requests_of_other_sites_are_refused(slack, client, http, headers):
-    say = {"do": "say", "user": ALICE, "channel": OPS, "text": "hi", "thread": None, "files": {}}
+    say = {"do": "say", "user": ALICE, "channel": OPS, "text": "hi"}
     assert (await http.post(f"{slack.url}/page/act", json=say, headers=headers)).status == 403
     assert (await http.get(f"{slack.url}/page/live", headers=headers)).status == 403
     with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):

@@ -1,4 +1,5 @@
 import pytest
+import pytest_asyncio
 from slack_bolt.response import BoltResponse
 from slack_sdk.errors import SlackApiError
 
@@ -20,7 +21,7 @@ def card(name):
     return [{"type": "section", "text": plain(f"Run {name}?")}, {"type": "actions", "elements": [approve, more]}]
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="module")
 async def thread(slack, client, app):
     thread = Thread(slack, slack.people.say(ALICE, OPS, "hello"))
     await client.chat_postMessage(

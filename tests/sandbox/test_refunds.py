@@ -1,8 +1,15 @@
 """The scripted refunds, in a real sandbox."""
 
+import json
+
 from playwright.async_api import expect
 
-from tests.sandbox.running import Sandbox, button, switch
+from bot.sandbox.claude import Request
+from bot.sandbox.stories.refunds import billing
+from pipelines.engine.history import refusal
+from pipelines.engine.removal import DELETED
+from tests.sandbox.browsing import button, delete, edit, reply, switch
+from tests.sandbox.running import Sandbox
 
 
 async def ask_for_refunds(tab, sandbox):
@@ -36,8 +43,7 @@ async def test_each_way_of_refusing_refunds_ends_truthfully(tmp_path, tab):
         await expect(thread).to_contain_text("6 of 6 did not run: approval was denied.")
 
         thread = await ask_for_refunds(tab, sandbox)
-        await tab.get_by_label("Reply", exact=True).fill("@touchline leave out the kettle")
-        await tab.keyboard.press("Enter")
+        await reply(tab, "@touchline leave out the kettle")
         await expect(thread).to_contain_text("6 of 6 did not run: it was withdrawn.")
         await expect(thread).to_contain_text("could not act")
 
@@ -50,6 +56,16 @@ async def test_each_way_of_refusing_refunds_ends_truthfully(tmp_path, tab):
             ["A123", "0.00 USD", "89.00 USD"]
         )
         await expect(thread).to_contain_text("Actions: 5 ran · 1 did not run")
+
+        thread = await ask_for_refunds(tab, sandbox)
+        await edit(thread, "Refund everyone", "@touchline Refund only the kettle.")
+        await expect(thread).to_contain_text("6 of 6 did not run: it was withdrawn. Alice changed their request.")
+        await expect(thread).to_contain_text("could not act")
+
+        thread = await ask_for_refunds(tab, sandbox)
+        await delete(thread, "Refund everyone")
+        await expect(thread).to_contain_text("This message was deleted.")
+        await expect(button(tab, "Approve all")).to_have_count(0)
 
 
 async def test_the_answer_follows_an_edit_of_the_amount(tmp_path, tab):
@@ -66,3 +82,13 @@ async def test_the_answer_follows_an_edit_of_the_amount(tmp_path, tab):
             await expect(button(tab, "Approve")).to_have_count(1)  # a new card can come before the last is redrawn
             await button(tab, "Approve").click()
         await expect(thread).to_contain_text("523.50 USD is refunded, and 40.00 USD is still owed.")
+
+
+def test_a_refund_whose_withdrawal_was_deleted_is_still_counted():
+    def exchange(*results):
+        call = {"role": "assistant", "content": [{"type": "tool_use"}]}
+        return [call, {"role": "user", "content": [{"type": "tool_result", "content": each} for each in results]}]
+
+    orders = json.dumps([{"order": order, "refunded_cents": 0, "owed_cents": 100} for order in ("A1", "A2")])
+    messages = [*exchange(orders), *exchange(DELETED, refusal("withdrawn", "")), *exchange(orders)]
+    assert "2 of 2 did not run: it was withdrawn." in billing(Request({"messages": messages})).text

@@ -3,6 +3,7 @@ import math
 
 import aiohttp
 import pytest
+import pytest_asyncio
 from slack_sdk.errors import SlackApiError
 
 from bot.sandbox.workspace import ALICE, BOB, BOT, ONCALL, OPS
@@ -26,7 +27,7 @@ def buttons(*ids, value="v"):
     }
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="module")
 async def root(slack):
     return slack.people.say(ALICE, OPS, "hello")["ts"]
 

@@ -18,13 +18,15 @@ export function sync(parent, items, draw) {
   });
   const kept = new Set(wanted);
   for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
-  wanted.forEach((child, index) => parent.children[index] === child || parent.insertBefore(child, parent.children[index]));
+  for (const [index, child] of wanted.entries()) {
+    if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index]);
+  }
 }
 
-// A button that opens a list of choices, each a label and what to do.
+// A button that opens a list of choices, each a label, what to do, and perhaps a name for screen readers.
 export function menu(label, face, choices) {
-  const list = h("div.menu", { popover: "auto", role: "menu" }, choices.map(([text, choose, ariaLabel]) =>
-    h("button", { role: "menuitem", ariaLabel, onclick: () => (list.hidePopover(), choose()) }, text)));
+  const item = ([text, choose, ariaLabel]) => h("button", { role: "menuitem", ariaLabel, onclick: choose }, text);
+  const list = h("div.menu", { popover: "auto", role: "menu", onclick: () => list.hidePopover() }, choices.map(item));
   const button = h("button", { ariaLabel: label, title: label, popoverTargetElement: list }, face);
   list.ontoggle = () => {
     const { left, top, bottom } = button.getBoundingClientRect();
@@ -37,9 +39,9 @@ export function menu(label, face, choices) {
 }
 
 let fading;
-export function toast(text) {
+export function toast(text, seconds = 5) {
   $("#toast").textContent = text;
   $("#toast").showPopover();
   clearTimeout(fading);
-  fading = setTimeout(() => $("#toast").hidePopover(), 5000);
+  if (seconds < Infinity) fading = setTimeout(() => $("#toast").hidePopover(), seconds * 1000);
 }

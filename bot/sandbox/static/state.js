@@ -1,40 +1,70 @@
 // Where this tab is, what it sees there, and how it acts. The place lives in the URL, so each tab can be someone else.
 import { toast } from "./dom.js";
 
-export const place = { user: "", channel: "C0OPS00001", thread: "" };
+const START = { user: "", channel: "C0OPS00001", thread: "" };
+const tab = crypto.randomUUID();
+
+export const place = { ...START };
 export const view = {};
 
-export function go(changes) {
-  location.hash = new URLSearchParams({ ...place, ...changes });
+export function addressOf(changes) {
+  return `/#${new URLSearchParams({ ...place, ...changes })}`;
 }
 
+export function go(changes) {
+  location.assign(addressOf(changes));
+}
+
+// The channel and thread that `href` names, if it is a permalink into this sandbox.
+export function placeOf(href) {
+  if (!URL.canParse(href)) return null;
+  const url = new URL(href);
+  const isHere = ["127.0.0.1", "localhost"].includes(url.hostname) && url.port === location.port;
+  const permalink = url.pathname.match(/^\/archives\/(\w+)\/p(\d+)(\d{6})$/);
+  if (!isHere || !permalink) return null;
+  const [, channel, seconds, fraction] = permalink;
+  return { channel, thread: url.searchParams.get("thread_ts") ?? `${seconds}.${fraction}` };
+}
+
+// Keep `view` up to date, and call `draw` after each change.
 export function watch(draw) {
-  let source;
-  const connect = () => {
-    const permalink = location.pathname.match(/^\/archives\/(\w+)\/p(\d+)(\d{6})$/);
-    if (permalink) {
-      const thread = new URLSearchParams(location.search).get("thread_ts") ?? `${permalink[2]}.${permalink[3]}`;
-      history.replaceState(null, "", `/#${new URLSearchParams({ channel: permalink[1], thread })}`);
+  let socket;
+  function connect() {
+    Object.assign(place, START, Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
+    if (socket) {
+      socket.onclose = null;
+      socket.close();
     }
-    Object.assign(place, Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
-    source?.close();
-    source = new EventSource(`/page/live?${new URLSearchParams(place)}`);
-    source.addEventListener("view", (event) => draw(Object.assign(view, JSON.parse(event.data))));
-    source.onerror = () => toast("The sandbox has stopped. Run it again, and open the address that it prints.");
-  };
+    socket = new WebSocket(`ws://${location.host}/page/live?${new URLSearchParams({ ...place, tab })}`);
+    socket.onmessage = (event) => {
+      Object.assign(view, JSON.parse(event.data));
+      draw();
+    };
+    socket.onclose = () => toast("The sandbox has stopped. Run it again, and open the address that it prints.", Infinity);
+  }
+
+  const linked = placeOf(location.href);
+  history.replaceState(null, "", linked ? addressOf(linked) : `/${location.hash}`);
   addEventListener("hashchange", connect);
   connect();
 }
 
 // The server's answer, or null once the person has been told why there is none.
-export async function act(action, fields) {
-  const body = JSON.stringify({ do: action, user: view.user, channel: view.channel, ...fields });
+async function post(path, body) {
   try {
-    const response = await fetch("/page/act", { method: "POST", headers: { "Content-Type": "application/json" }, body });
+    const response = await fetch(path, { method: "POST", body });
     if (response.ok) return await response.json();
     toast(await response.text());
   } catch {
     toast("The sandbox did not answer.");
   }
   return null;
+}
+
+export function act(action, fields) {
+  return post("/page/act", JSON.stringify({ do: action, tab, user: view.user, channel: view.channel, ...fields }));
+}
+
+export function upload(file) {
+  return post(`/page/files?${new URLSearchParams({ name: file.name })}`, file);
 }

@@ -1,20 +1,19 @@
 // Slack's kinds of text: plain, mrkdwn, Markdown (which the server parses) and rich text.
 import { h } from "./dom.js";
-import { view } from "./state.js";
+import { addressOf, placeOf, view } from "./state.js";
 
-const EMOJI = new Map(Object.entries({
-  x: "❌", octagonal_sign: "🛑", eyes: "👀", white_check_mark: "✅", "+1": "👍", thumbsup: "👍", "-1": "👎", tada: "🎉",
-  heavy_check_mark: "✔️", warning: "⚠️", rotating_light: "🚨", fire: "🔥", no_entry: "⛔", no_entry_sign: "🚫",
-  hourglass: "⌛", hourglass_flowing_sand: "⏳", stopwatch: "⏱️", alarm_clock: "⏰", calendar: "📆", bell: "🔔",
-  question: "❓", grey_question: "❔", exclamation: "❗", information_source: "ℹ️", lock: "🔒", key: "🔑", mag: "🔍",
-  memo: "📝", pencil2: "✏️", wrench: "🔧", gear: "⚙️", rocket: "🚀", robot_face: "🤖", wave: "👋", raised_hand: "✋",
-  speech_balloon: "💬", bulb: "💡", paperclip: "📎", link: "🔗", pushpin: "📌", shield: "🛡️", moneybag: "💰",
-  red_circle: "🔴", large_green_circle: "🟢", large_yellow_circle: "🟡", white_circle: "⚪", repeat: "🔁", pray: "🙏",
-  arrows_counterclockwise: "🔄", leftwards_arrow_with_hook: "↩️", double_vertical_bar: "⏸️", fast_forward: "⏩",
-  arrow_forward: "▶️", heavy_minus_sign: "➖", wastebasket: "🗑️",
-}));
+const EMOJI = new Map(Object.entries(await (await fetch("/page/emoji")).json()));
 const STYLES = { "*": "strong", _: "em", "~": "s", bold: "strong", italic: "em", strike: "s", code: "code" };
-const MRKDWN = /\n?```\n?([^]+?)\n?```\n?|`([^`\n]+)`|<([^<>\n]+)>|^(?:&gt;|>) ?(.*)\n?|(?<![\p{L}\p{N}])([*_~])(\S(?:.*?\S)??)\5(?![\p{L}\p{N}])/gmu;
+
+// mrkdwn is not Markdown, so no Markdown parser reads it. Where two rules match at one place, the first wins.
+const MRKDWN = new RegExp([
+  /\n?```\n?(?<fenced>[^]+?)\n?```\n?/,
+  /`(?<code>[^`\n]+)`/,
+  /<(?<inside>[^<>\n]+)>/,
+  /^(?:&gt;|>) ?(?<quoted>.*)\n?/,
+  /(?<url>https?:\/\/(?:(?!&[lg]t;)[^\s<>])*[\w/])/,
+  /(?<![\p{L}\p{N}])(?<mark>[*_~])(?<marked>\S(?:.*?\S)??)\k<mark>(?![\p{L}\p{N}])/u,
+].map((rule) => rule.source).join("|"), "gmu");
 
 export const emoji = (name) => EMOJI.get(name) ?? `:${name}:`;
 export const time = (seconds) => new Date(seconds * 1000).toLocaleTimeString([], { timeStyle: "short" });
@@ -22,7 +21,10 @@ const withEmoji = (text) => text.replace(/:([\w+-]+):/g, (_, name) => emoji(name
 const decode = (text) => text.replaceAll("&lt;", "<").replaceAll("&gt;", ">").replaceAll("&amp;", "&");
 const mention = (sign, id) => h("span.mention", {}, sign + (view.names[id] ?? id));
 
+// A permalink opens in this tab, as the same person.
 export function link(href, children) {
+  const linked = placeOf(href);
+  if (linked) return h("a", { href: addressOf(linked) }, children);
   return /^(https?:|mailto:)/i.test(href) ? h("a", { href, target: "_blank", rel: "noreferrer" }, children) : children;
 }
 
@@ -46,22 +48,28 @@ function token(inside) {
   return link(target, label ?? target);
 }
 
-export function mrkdwn(text) {
+function formatted({ fenced, code, inside, quoted, url, mark, marked }, verbatim) {
+  if (fenced) return h("pre", {}, decode(fenced));
+  if (code) return h("code", {}, decode(code));
+  if (inside) return token(inside);
+  if (url) return verbatim ? decode(url) : link(decode(url), decode(url));
+  if (mark) return h(STYLES[mark], {}, mrkdwn(marked, verbatim));
+  return h("blockquote", {}, mrkdwn(quoted, verbatim));
+}
+
+// Slack makes no link of a bare URL in text that is `verbatim`.
+export function mrkdwn(text, verbatim = false) {
   const parts = [];
   let done = 0;
   for (const match of text.matchAll(MRKDWN)) {
-    const [whole, fenced, code, inside, quoted, mark, marked] = match;
-    parts.push(withEmoji(decode(text.slice(done, match.index))));
-    if (fenced || code) parts.push(h(fenced ? "pre" : "code", {}, decode(fenced ?? code)));
-    else if (inside) parts.push(token(inside));
-    else parts.push(h(mark ? STYLES[mark] : "blockquote", {}, mrkdwn(marked ?? quoted)));
-    done = match.index + whole.length;
+    parts.push(withEmoji(decode(text.slice(done, match.index))), formatted(match.groups, verbatim));
+    done = match.index + match[0].length;
   }
   return [parts, withEmoji(decode(text.slice(done)))];
 }
 
 export function textObject(object) {
-  if (object?.type === "mrkdwn") return mrkdwn(object.text);
+  if (object?.type === "mrkdwn") return mrkdwn(object.text, object.verbatim);
   return object && (object.emoji === false ? object.text : withEmoji(object.text));
 }
 
@@ -70,17 +78,27 @@ export function markdown(node) {
   if (typeof node === "string") {
     return node.split(/<([@#!][\w^]+)>/).map((part, index) => (index % 2 ? token(part) : withEmoji(part)));
   }
-  const { tag, children, href, align, start } = node;
+  const { tag, children, href, align, start, checked } = node;
   if (tag === "a") return link(href, markdown(children));
-  const element = h(tag, { align, start: start ?? 1 }, tag === "pre" || tag === "code" ? children : markdown(children));
+  if (tag === "pre" || tag === "code") return h(tag, {}, children);
+  const box = checked !== null && h("input", { type: "checkbox", checked, disabled: true });
+  const element = h(tag, { align, start: start ?? 1 }, box, markdown(children));
+  if (tag === "ul" || tag === "ol") element.dir = "auto";
   return tag === "table" ? h("div.wide", {}, element) : element;
+}
+
+function richList({ style, elements, offset = 0, indent = 0 }) {
+  const items = elements.map((item) => h("li", {}, richText(item)));
+  const list = h(style === "ordered" ? "ol" : "ul", { start: offset + 1, dir: "auto" }, items);
+  list.style.marginInlineStart = `${indent * 22}px`;
+  return list;
 }
 
 const RICH = {
   rich_text_section: (part) => h("div", {}, part.elements.map(richText)),
   rich_text_preformatted: (part) => h("pre", {}, part.elements.map(richText)),
   rich_text_quote: (part) => h("blockquote", {}, part.elements.map(richText)),
-  rich_text_list: (part) => h(part.style === "ordered" ? "ol" : "ul", {}, part.elements.map((item) => h("li", {}, richText(item)))),
+  rich_text_list: richList,
   link: (part) => link(part.url, part.text ?? part.url),
   user: (part) => mention("@", part.user_id),
   usergroup: (part) => mention("@", part.usergroup_id),

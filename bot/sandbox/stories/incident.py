@@ -3,9 +3,8 @@
 import re
 
 from bot.sandbox.claude import Reply, Request
-from bot.sandbox.stories.common import ONLY_A_SCRIPT, apology, why_not_run
+from bot.sandbox.stories.common import ONLY_A_SCRIPT, apology, is_over, why_not_run
 from bot.sandbox.stories.shop import BROKEN
-from pipelines.engine.history import STOPPED
 from pipelines.engine.records import ASSIGN
 
 _CHECKOUT = {"service": "checkout"}
@@ -14,11 +13,12 @@ _MEASURE = "Measure checkout again"
 _CAUSE = f"{BROKEN} cut the database pool from 50 connections to 5"
 _TABLE_HEAD = "| checkout | At first | Now |\n|---|--:|--:|"
 _FIGURES = re.compile(r"runs (v\d+): ([\d.]+%) of requests fail, and p95 latency is ([\d,]+ ms)")
+_DRAFT = re.compile(r"<reply .*?</reply>", re.DOTALL)
 _NOTE = f"The errors are pool timeouts, and they began when {_CAUSE}."
 
 
 def lead(request: Request) -> Reply:
-    if STOPPED in request.text or _TABLE_HEAD in request.text:
+    if is_over(request, _TABLE_HEAD):
         return Reply(ONLY_A_SCRIPT)
     match request.results:
         case []:
@@ -74,9 +74,10 @@ def operator(request: Request) -> Reply:
 
 
 def reviewer(request: Request) -> Reply:
-    if ONLY_A_SCRIPT in request.text:
+    draft = _DRAFT.findall(request.text)[-1]
+    if ONLY_A_SCRIPT in draft:
         return Reply("verdict: pass\nThe reply claims nothing that needs checking.")
-    if _TABLE_HEAD not in request.text:
+    if _TABLE_HEAD not in draft:
         return Reply("verdict: fail\nThe draft does not say whether checkout works now. Measure it, and give figures.")
     if not request.step:
         return Reply(calls=[("metrics", _CHECKOUT)])

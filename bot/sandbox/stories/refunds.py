@@ -5,9 +5,8 @@ from collections import Counter
 
 from bot.sandbox.claude import Reply, Request
 from bot.sandbox.local import Json
-from bot.sandbox.stories.common import ONLY_A_SCRIPT, apology, why_not_run
+from bot.sandbox.stories.common import ONLY_A_SCRIPT, apology, is_over, why_not_run
 from bot.sandbox.stories.payments import dollars
-from pipelines.engine.history import STOPPED
 
 _NOTE = "Each of these orders was charged twice during the outage. I am refunding only the second charge."
 _TABLE_HEAD = "| Order | Refunded | Still owed |\n|---|--:|--:|"
@@ -15,7 +14,7 @@ _LOOK_UP = Reply(calls=[("double_charges", {})])
 
 
 def billing(request: Request) -> Reply:
-    if STOPPED in request.text or _TABLE_HEAD in request.text:
+    if is_over(request, _TABLE_HEAD):
         return Reply(ONLY_A_SCRIPT)
     match request.step:
         case 0:
