@@ -4,7 +4,8 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from bot.sandbox.page import Page
-from tests.sandbox.browsing import button, reply, say, switch, visit
+from bot.sandbox.workspace import BOB
+from tests.sandbox.browsing import become, button, reply, say, switch, visit
 from tests.support.claude import call, steps
 from tests.support.world import World
 
@@ -100,3 +101,32 @@ async def test_a_copy_and_its_reminder_reach_the_approver_and_settle_with_the_ca
     await expect(thread).to_contain_text("Approved by @Bob")
     await expect(thread).to_contain_text("It is live.")
     await expect(button(tab, "Approve")).to_have_count(0)
+
+
+async def test_app_home_follows_a_card_as_it_opens_and_settles(world, tab):
+    world.claude.when("", steps(call("deploy", service="api"), "It is live."))
+    await world.start(CONFIG + PROD)
+    await tab.goto(world.slack.url)
+    await become(tab, "Bob")
+    await visit(tab, "App Home")
+    home = tab.locator("#home")
+    await expect(home).to_contain_text("Nothing is waiting for you.")
+
+    thread = await world.ask("go")
+    await expect(home).to_contain_text("ops asks to run deploy")
+    await expect(home.get_by_role("link", name="Open the card")).to_be_visible()
+    await thread.click("Approve", user=BOB)
+    await expect(home).to_contain_text("Nothing is waiting for you.")
+
+
+async def test_a_note_is_deleted_from_app_home_once_that_is_confirmed(world, tab):
+    world.claude.when("", steps(call("remember", note="Deploys wait until noon."), "Noted."))
+    thread = await ask(world, tab, CONFIG.replace('"ask_user"', '"remember"') + PROD)
+    await button(tab, "Approve").click()
+    await expect(thread).to_contain_text("Noted.")
+    await visit(tab, "App Home")
+    tab.once("dialog", lambda confirmation: confirmation.accept())
+    await button(tab.locator("#home"), "Delete").click()
+    await expect(tab.locator("#home")).not_to_contain_text("Deploys wait until noon.")
+    await visit(tab, "# ops")
+    await expect(tab.locator("#channel")).to_contain_text("🗑️ @Alice deleted this note: Deploys wait until noon.")

@@ -156,6 +156,13 @@ async def test_a_port_in_use_gets_one_sentence(tmp_path, claude):
     assert "choose another --port" in sentence
 
 
+async def test_the_help_says_that_the_stories_are_the_default(tmp_path):
+    async with Sandbox(tmp_path, "--help") as sandbox:
+        assert await sandbox.exited() == 0
+    assert "By default, two built-in stories" in " ".join(sandbox.log.split())
+    assert "touchline.toml" not in sandbox.log
+
+
 def test_three_people_can_reach_every_quorum_of_a_larger_company(tmp_path):
     text = """
     askers = ["@bob"]

@@ -30,7 +30,7 @@ async def test_a_person_edits_their_own_message_while_replies_arrive(slack, app,
     slack.people.say(BOB, OPS, "Bob's reply", post.root)
     await expect(thread).to_contain_text("Bob's reply")
     await tab.keyboard.type(" @touchline\n")
-    await expect(thread.locator(".text").first).to_have_text("hello there, @Touchline (edited)")
+    await expect(thread.locator(".text").first).to_have_text("hello there, @Touchline(edited)")
     await slack.dispatcher.tried()
     assert (await app.hears("message"))["message"]["text"] == f"hello there, <@{BOT}>"
     await expect(thread.locator(".message", has_text="Bob's reply").locator(".tools button:visible")).to_have_text(

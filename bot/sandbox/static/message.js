@@ -41,7 +41,7 @@ function byline(post) {
 
 function words(post) {
   if (post.blocks?.length) return blocks(post.blocks, post);
-  return post.text && h("div.text", {}, mrkdwn(post.text), post.edited && h("small.edited", {}, " (edited)"));
+  return post.text && h("div.text", {}, mrkdwn(post.text), post.edited && h("small.edited", {}, "(edited)"));
 }
 
 function reactions(post) {
