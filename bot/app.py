@@ -11,6 +11,7 @@ import aiohttp
 import uvloop
 
 from bot import observe
+from bot.config.clouds import cloud_secrets, connect_claude
 from bot.config.load import load_config
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_settings
@@ -62,7 +63,7 @@ from pipelines.models.prices import known_price
 def main(config_path: Path | None) -> None:
     config, folder = load_config(config_path)
     settings = load_settings(folder)
-    settings.require_serving()
+    settings.require_serving(config.claude.provider)
     if any(server.auth for server in config.mcp.values()):
         settings.require_secret_key()
     observe.configure()
@@ -92,12 +93,13 @@ async def serving(
     """The server runs while this is entered. Leaving drains it. `wrap` may replace any of the config's tools."""
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
+        client = await connect_claude(config.claude.provider, settings)
+        stack.push_async_callback(client.close)
         connector = aiohttp.TCPConnector(limit=0)
         session = await enter(aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()))
         slack = Slack(session, settings.slack_bot_token, settings.slack_api_url)
         await check_tokens(slack, settings.slack_app_token)
         config = await resolve_names(config, slack)
-        client = await enter(claude.connect(settings.anthropic_api_key, settings.anthropic_base_url or None))
         database = await enter(connect(await enter(redis_url(settings, create=True))))
         await database.require_durability(allow_volatile=settings.allow_volatile_redis)
         await require_features(database)
@@ -108,7 +110,7 @@ async def serving(
             folder,
             model=lambda agent: claude.Claude(agent.model, agent.effort, agent.price, client),
             builtins=builtins(config.timezone, slack, people, NoteStore(database), ScheduleStore(database)),
-            credentials=settings.credentials(),
+            credentials=[*settings.credentials(), *cloud_secrets(config.claude.provider)],
             wrap=wrap,
         )
         if settings.secret_key:  # the sandbox has none

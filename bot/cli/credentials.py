@@ -1,7 +1,7 @@
-"""Asking Slack and Anthropic whether a credential works, for `init` and `doctor`.
+"""Asking Slack and Claude's provider whether a credential works, for `init` and `doctor`.
 
 Each check returns words that follow its subject's name, such as "works", or raises `SetupError`. The checks of
-Anthropic may also raise `NotCheckedError`.
+a provider may also raise `NotCheckedError`.
 """
 
 import asyncio
@@ -13,15 +13,20 @@ import aiohttp
 
 from bot.cli.findings import NotCheckedError
 from bot.cli.manifest import AGENT_SCOPE, SCOPES
+from bot.config.clouds import connect_claude
 from bot.config.settings import Settings
 from bot.errors import SetupError
 from bot.slack import tokens
 from bot.slack.client import Slack
+from pipelines.models.claude import Claude
+from pipelines.models.protocol import ModelError, Request
+from pipelines.models.providers import PROVIDERS, provider_of
 
 if TYPE_CHECKING:
     from anthropic import Anthropic
 
 _ANTHROPIC_TIMEOUT_SECONDS = 15
+_CLOUD_TIMEOUT_SECONDS = 30
 
 
 @asynccontextmanager
@@ -81,6 +86,42 @@ def check_model(settings: Settings, model: str) -> str:
     if lifecycle == "deprecated":
         return "is available, but deprecated"
     return "is available"
+
+
+def check_cloud(provider: str) -> str:
+    """Whether the cloud's packages, variables and credentials are there. Only `check_cloud_model` tries them."""
+
+    async def connect() -> None:
+        client = await connect_claude(provider, Settings())
+        await client.close()
+
+    asyncio.run(connect())
+    return "has its variables and credentials"
+
+
+def check_cloud_model(provider: str, model: str) -> str:
+    """No cloud has Anthropic's list of models, so the model is asked for a reply of a few tokens."""
+    import anthropic
+
+    title = PROVIDERS[provider].title
+    request = Request("", [], [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}], max_tokens=16)
+
+    async def ask() -> str:
+        client = await connect_claude(provider, Settings())
+        async with client, asyncio.timeout(_CLOUD_TIMEOUT_SECONDS):
+            await Claude(model, client=client).respond(request, lambda _: None)
+        return provider_of(client).model_id(model)
+
+    try:
+        return f"answers on {title}, as {asyncio.run(ask())}"
+    except TimeoutError:
+        raise NotCheckedError(f"{title} gave no reply in {_CLOUD_TIMEOUT_SECONDS} s") from None
+    except ModelError as error:
+        if isinstance(error.__cause__, anthropic.APIConnectionError):
+            raise SetupError(f"{title} gave no answer: check the network, the region and any base URL.") from None
+        if error.wait:
+            raise NotCheckedError(str(error).rstrip(".")) from None
+        raise SetupError(str(error)) from None
 
 
 @contextmanager

@@ -9,9 +9,10 @@ from typing import Any
 
 from bot.cli.check_slack import check_slack
 from bot.cli.check_tools import ToolCheck
-from bot.cli.credentials import check_anthropic_key, check_model
+from bot.cli.credentials import check_anthropic_key, check_cloud, check_cloud_model, check_model
 from bot.cli.findings import Finding, Level, attempt, count_faults
 from bot.cli.output import line, silence_logs
+from bot.config.clouds import VARIABLES
 from bot.config.load import load_config
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_environment, load_settings, parse_settings, variable
@@ -22,6 +23,7 @@ from bot.storage.embedded import has_data, redis_url
 from bot.storage.pause import is_paused
 from bot.storage.redis_binary import find_server
 from bot.storage.requirements import require_features
+from pipelines.models.providers import PROVIDERS
 from pipelines.tools.base import describe
 
 _NO_DURABILITY_WAIT = (
@@ -81,6 +83,8 @@ async def _check_services_and_tools(
     # The tools are checked first and alone, because importing them blocks the loop and would time other checks out.
     tools = await ToolCheck(config, folder, offline=offline).run() if config else []
     if not settings:
+        if config and (advice := PROVIDERS[config.claude.provider].missing_package()):
+            tools.insert(0, Finding("FAULT", config.claude.provider, advice))
         why = "offline" if offline else "until the environment is valid"
         return [Finding("note", "services", f"Slack, Claude and Redis are not checked {why}."), *tools]
     slack, claude, redis = await asyncio.gather(
@@ -92,6 +96,11 @@ async def _check_services_and_tools(
 
 
 def _check_claude(settings: Settings, config: Config | None) -> list[Finding]:
+    if config and config.claude.provider != "anthropic":
+        return _check_cloud(config)
+    may_use_cloud = any(name in os.environ for cloud in VARIABLES.values() for name in cloud.required)
+    if not config and not settings.anthropic_api_key and may_use_cloud:
+        return [Finding("note", "Claude", "It is not checked until the config is valid, which names its provider.")]
     subject = "ANTHROPIC_API_KEY"
     if not settings.anthropic_api_key:
         return [Finding("FAULT", subject, "It is not set: create a key in the Claude Console and put it in .env.")]
@@ -100,6 +109,15 @@ def _check_claude(settings: Settings, config: Config | None) -> list[Finding]:
     if config and key.level != "FAULT":
         for model in sorted({agent.model for agent in config.agents.values()}):
             findings.append(attempt(model, partial(check_model, settings, model)))
+    return findings
+
+
+def _check_cloud(config: Config) -> list[Finding]:
+    provider = config.claude.provider
+    findings = [attempt(provider, partial(check_cloud, provider))]
+    if not count_faults(findings):
+        for model in sorted({agent.model for agent in config.agents.values()}):
+            findings.append(attempt(model, partial(check_cloud_model, provider, model)))
     return findings
 
 

@@ -10,10 +10,11 @@ from getpass import getpass
 from pathlib import Path
 from typing import NamedTuple
 
-from bot.cli.credentials import check_anthropic_key, check_app_token, check_bot_token
+from bot.cli.credentials import check_anthropic_key, check_app_token, check_bot_token, check_cloud_model
 from bot.cli.findings import NotCheckedError
 from bot.cli.manifest import create_app_link, manifest
 from bot.cli.output import silence_logs
+from bot.config.clouds import VARIABLES, missing_variables, require_packages
 from bot.config.files import read_text
 from bot.config.load import DEFAULT_CONFIG, load_config, parse_config
 from bot.config.schema import Config
@@ -65,7 +66,12 @@ _ENDPOINTS = ("SLACK_API_URL", "ANTHROPIC_BASE_URL")
 
 
 def main(
-    template: str | None, answers: dict[str, str], url: str | None, open_browser: bool, agent_view: bool = True
+    template: str | None,
+    answers: dict[str, str],
+    url: str | None,
+    open_browser: bool,
+    agent_view: bool = True,
+    provider: str | None = None,
 ) -> None:
     """`answers` holds the flags that were given, by name."""
     silence_logs()
@@ -74,8 +80,13 @@ def main(
     if os.path.lexists(DEFAULT_CONFIG) and not template and not answers:
         print(f"Keeping {DEFAULT_CONFIG}.")
         config, _ = load_config(None)
+        if provider and provider != config.claude.provider:
+            raise SetupError(
+                f'init changes no config: write provider = "{provider}" under [claude] in {DEFAULT_CONFIG}.'
+            )
     else:
-        config, files = _fill_template(template, answers)
+        config, files = _fill_template(template, answers, provider)
+    require_packages(config.claude.provider)
 
     app_link = create_app_link(manifest(config, url, agent_view=agent_view))
     if not os.environ.get("SLACK_BOT_TOKEN"):
@@ -85,8 +96,10 @@ def main(
         if open_browser and sys.stdin.isatty():
             webbrowser.open(app_link)
 
-    needed = _needed_variables(files.get(DEFAULT_CONFIG, ""), url)
+    needed = _needed_variables(files.get(DEFAULT_CONFIG, ""), url, config.claude.provider)
     variables = {name: _get_credential(name) for name in needed}
+    if config.claude.provider != "anthropic":
+        variables |= _get_cloud_variables(config)
     variables |= _endpoints()
 
     print()
@@ -98,7 +111,9 @@ def main(
     print("\nNext, run `touchline doctor` and `touchline serve`, invite the bot to a channel and mention it.")
 
 
-def _fill_template(template: str | None, answers: dict[str, str]) -> tuple[Config, dict[Path, str]]:
+def _fill_template(
+    template: str | None, answers: dict[str, str], provider: str | None
+) -> tuple[Config, dict[Path, str]]:
     """The template's config with its blanks filled in, and the text of each file to write."""
     folder = TEMPLATES / (template or "")
     files = _read_template(folder) if template else {DEFAULT_CONFIG: _BUILT_IN_CONFIG}
@@ -113,6 +128,8 @@ def _fill_template(template: str | None, answers: dict[str, str]) -> tuple[Confi
         raise SetupError(f"The {template or 'built-in'} team has no use for --{unused[0]}: leave it out.")
     for flag in flags:
         text = _fill_blank(text, folder, flag, answers.get(flag))
+    if provider:
+        text += f'\n[claude]\nprovider = "{provider}"\n'
     files[DEFAULT_CONFIG] = text
     return parse_config(text, folder), files
 
@@ -141,11 +158,13 @@ def _fill_blank(text: str, folder: Path, flag: str, given: str | None) -> str:
     return _ask(input, f"{blank.question} ", accept, missing=f"--{flag} is missing: pass it")
 
 
-def _needed_variables(config_text: str, url: str | None) -> list[str]:
+def _needed_variables(config_text: str, url: str | None, provider: str) -> list[str]:
     """Slack's and Anthropic's credentials, and each `${VAR}` in the config."""
     has_only_secret = os.environ.get("SLACK_SIGNING_SECRET") and not os.environ.get("SLACK_APP_TOKEN")
     for_events = "SLACK_SIGNING_SECRET" if url or has_only_secret else "SLACK_APP_TOKEN"
-    names = ["SLACK_BOT_TOKEN", for_events, "ANTHROPIC_API_KEY"]
+    names = ["SLACK_BOT_TOKEN", for_events]
+    if provider == "anthropic":
+        names.append("ANTHROPIC_API_KEY")
     for name in VARIABLE.findall(config_text):
         if name not in names:
             names.append(name)
@@ -173,6 +192,28 @@ def _get_credential(name: str) -> str:
         return accept(given)
     print(f"\n{credential.where_to_find}")
     return _ask(getpass, f"{name} (hidden): ", accept, missing=f"{name} is not set: set it")
+
+
+def _get_cloud_variables(config: Config) -> dict[str, str]:
+    """Ask for what the cloud requires, try the entry's model, and return the variables that are worth saving."""
+    provider = config.claude.provider
+    cloud = VARIABLES[provider]
+    for name in missing_variables(provider):
+        read = getpass if name in cloud.secret else input
+        os.environ[name] = _ask(read, f"{name} ({cloud.required[name]}): ", str, missing=f"{name} is not set: set it")
+
+    model = config.agents[config.leader(config.entry)].model
+    try:
+        result = check_cloud_model(provider, model)
+    except NotCheckedError as error:
+        result = str(error)
+    print(f"{model} {result}.")
+
+    variables = {name: os.environ[name] for name in cloud.names() if os.environ.get(name)}
+    if "AWS_SESSION_TOKEN" in variables:  # These expire within hours, and in `.env` they would then hide a profile.
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+            variables.pop(name, None)
+    return variables
 
 
 def _ask(read: Callable[[str], str], prompt: str, accept: Callable[[str], str], missing: str) -> str:

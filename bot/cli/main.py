@@ -77,6 +77,9 @@ def init(
     owner: Annotated[str | None, Parameter(help="Who approves, for incident and support: an @handle or id.")] = None,
     channel: Annotated[str | None, Parameter(help="Where alerts arrive, for incident: a #name or id.")] = None,
     alert_bot: Annotated[str | None, Parameter(help="The id (B...) of the bot that posts them.")] = None,
+    provider: Annotated[
+        Literal["anthropic", "bedrock", "vertex", "foundry"] | None, Parameter(help="Who serves Claude.")
+    ] = None,
     url: PublicUrl = None,
     no_agent_view: NoAgentView = False,
     no_open: Annotated[bool, Parameter(help="Print Slack's link without opening a browser.")] = False,
@@ -89,7 +92,7 @@ def init(
 
     flags = {"askers": askers, "owner": owner, "channel": channel, "alert-bot": alert_bot}
     answers = {flag: value for flag, value in flags.items() if value}
-    main(template, answers, url, open_browser=not no_open, agent_view=not no_agent_view)
+    main(template, answers, url, open_browser=not no_open, agent_view=not no_agent_view, provider=provider)
 
 
 @app.command

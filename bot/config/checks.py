@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from bot.config.names import channels_named, people_named
 from bot.config.schema import AgentTable, Config, McpTable, ToolSettings, ToolTable, is_glob, is_user, suggest
 from bot.errors import SetupError
+from pipelines.models.providers import PROVIDERS
 from pipelines.tools.base import SERVER_TOOLS
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def check_config(config: Config) -> None:
         _check_approvals,
         _check_slack_names,
         _check_times,
+        _check_provider,
         _check_prices,
     )
     for check in checks:
@@ -323,13 +325,20 @@ def is_cron(expression: str) -> bool:
     return len(cron.expression.split()) == 5
 
 
+def _check_provider(config: Config) -> Faults:
+    provider = PROVIDERS[config.claude.provider]
+    for key, tool in config.tool_uses():
+        if tool in SERVER_TOOLS and tool not in provider.server_tools:
+            yield f'{key} names "{tool}", which {provider.title} does not offer: remove it, or change claude.provider.'
+
+
 def _check_prices(config: Config) -> Faults:
     for name, agent in config.agents.items():
         if agent.price or agent.model == AgentTable().model:
             continue
         from pipelines.models.prices import known_price  # The price list is slow to load.
 
-        if not known_price(agent.model):
+        if not known_price(agent.model, PROVIDERS[config.claude.provider]):
             yield (
                 f'agents.{name}.model is "{agent.model}", whose price is not known, so limits could not hold: '
                 "check its spelling, or add price = [IN, OUT] in dollars per million tokens."

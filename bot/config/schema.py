@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import ErrorDetails
 
 from bot.config.titles import parse_title
+from pipelines.models.providers import ProviderName
 
 EVERYONE = "everyone"
 NOTE_ARGUMENT = "note_for_approver"
@@ -104,6 +105,12 @@ class LimitsTable(Table):
     usd_per_day: Dollars = 100
     asks_per_minute: Count = 600  # from one person, on one replica
     live_runs: Count = 1000  # on one replica; parked runs do not count
+
+
+class ClaudeTable(Table):
+    """`[claude]`: who serves the models."""
+
+    provider: ProviderName = "anthropic"
 
 
 class AgentTable(Table):
@@ -284,6 +291,7 @@ class Config(Table):
     askers: list[str] = [EVERYONE]
     timezone: str = "UTC"
     retention: Seconds | None = None
+    claude: ClaudeTable = ClaudeTable()
     limits: LimitsTable = LimitsTable()
     agents: dict[str, AgentTable] = {}
     teams: dict[str, TeamTable] = {}

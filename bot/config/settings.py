@@ -20,13 +20,13 @@ _PREFIXED = ("data_dir", "host", "port", "allow_volatile_redis", "secret_key")
 _SHORTEST_SECRET_KEY = 32
 
 
-def _credential(value: str) -> str:
+def check_credential(value: str) -> str:
     if not re.fullmatch(r"[!-~]*", value):
         raise ValueError("it holds a space, a curly quote or an invisible character, so paste it again")
     return value
 
 
-def _web_url(value: str) -> str:
+def check_web_url(value: str) -> str:
     if value and not re.fullmatch(r"https?://[^\s/]+\S*", value):
         raise ValueError("write a URL that starts with https://")
     return value
@@ -39,8 +39,8 @@ def _redis_url(value: str) -> str:
 
 
 Hidden = Annotated[str, Field(repr=False)]
-Credential = Annotated[Hidden, AfterValidator(_credential)]
-WebUrl = Annotated[Hidden, AfterValidator(_web_url)]
+Credential = Annotated[Hidden, AfterValidator(check_credential)]
+WebUrl = Annotated[Hidden, AfterValidator(check_web_url)]
 
 
 class Settings(BaseModel):
@@ -70,8 +70,8 @@ class Settings(BaseModel):
         slack = [self.slack_bot_token, self.slack_app_token, self.slack_signing_secret]
         return [*slack, self.anthropic_api_key, password, self.secret_key]
 
-    def require_serving(self) -> None:
-        """Raise unless everything that `serve` needs is here."""
+    def require_serving(self, provider: str = "anthropic") -> None:
+        """Raise unless everything that `serve` needs is here. A cloud's variables are checked in `clouds.py`."""
         if self.slack_bot_token.startswith("xapp-") and self.slack_app_token.startswith("xoxb-"):
             raise SetupError("SLACK_BOT_TOKEN and SLACK_APP_TOKEN are swapped: the bot token is the xoxb- one.")
         if not self.slack_bot_token:
@@ -82,7 +82,7 @@ class Settings(BaseModel):
                 "set SLACK_APP_TOKEN (xapp-) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP."
             )
         self.require_token_kinds()
-        if not self.anthropic_api_key:
+        if provider == "anthropic" and not self.anthropic_api_key:
             raise SetupError("ANTHROPIC_API_KEY is not set: create a key in the Claude Console and put it in .env.")
 
     def require_secret_key(self) -> None:

@@ -47,7 +47,8 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
     _forget_production(config)
     _keep_loopback_direct()
     claude = parse_settings({name: value for name, value in os.environ.items() if "ANTHROPIC_" in name}, folder)
-    if config_path and not claude.anthropic_api_key:
+    is_scripted = config.claude.provider == "anthropic" and not claude.anthropic_api_key
+    if config_path and is_scripted:
         raise SetupError(
             "--config needs ANTHROPIC_API_KEY, since the script knows only its own stories: "
             "put a key in the environment or in .env, or leave out --config."
@@ -63,9 +64,9 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
                 page = _config_page(slack, served, config_path, real_writes, differences)
             else:
                 served = config
-                page = _stories_page(slack, scripted=not claude.anthropic_api_key)
+                page = _stories_page(slack, is_scripted)
             await _start(slack, port, stack)
-            settings = await _settings(slack, claude, stack)
+            settings = await _settings(slack, claude, is_scripted, stack)
 
             def wrap(tool: Tool) -> Tool:
                 return pretending(tool, slack.workspace) if config_path and not real_writes else tool
@@ -152,11 +153,11 @@ async def _start(server: LocalServer, port: int, stack: AsyncExitStack) -> None:
         raise SetupError(f"Cannot listen on port {port} ({reason}): choose another --port, or leave it out.") from None
 
 
-async def _settings(slack: Slack, claude: Settings, stack: AsyncExitStack) -> Settings:
+async def _settings(slack: Slack, claude: Settings, is_scripted: bool, stack: AsyncExitStack) -> Settings:
     """Of the person's own settings, only the way to Claude is kept."""
     key = claude.anthropic_api_key
     url = claude.anthropic_base_url
-    if not key:
+    if is_scripted:
         scripted = Claude(scripted_reply)
         await _start(scripted, 0, stack)
         key = "no-key-needed"

@@ -1,31 +1,42 @@
 """Claude, through the anthropic SDK.
 
 The SDK signs and sends each request, but the stream is read here as raw lines. The SDK's typed events cost several
-times the CPU, and the SDK does not notice when a stream is cut short.
+times the CPU, and the SDK does not notice when a stream is cut short. Only for Bedrock and Vertex, whose
+clients refuse bytes, does the SDK decode the stream, into plain dicts.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from pydantic_core import from_json, to_json
 
+from pipelines.events import Usage
 from pipelines.log import MAX_FILE_BYTES
-from pipelines.models.errors import http_error, stream_error
+from pipelines.models.body import request_body
+from pipelines.models.errors import credentials_error, http_error, stream_error
 from pipelines.models.prices import Price, priced
 from pipelines.models.protocol import ModelError, Request, Response
+from pipelines.models.providers import ANTHROPIC, BEDROCK, VERTEX, Provider, provider_of
 from pipelines.tools.base import File, Json
 
 if TYPE_CHECKING:
     import anthropic
 
+    Client: TypeAlias = (
+        anthropic.AsyncAnthropic
+        | anthropic.AsyncAnthropicBedrock
+        | anthropic.AsyncAnthropicBedrockMantle
+        | anthropic.AsyncAnthropicVertex
+    )
+
 DEFAULT_MODEL = "claude-sonnet-5-6"
 IDLE_SECONDS = 120  # Claude pings a live stream far more often than this.
 DEADLINE_SECONDS = 3600  # Pings alone must not keep a reply open for ever.
 _BYTES_PER_TOKEN = 4
-_CACHED = {"cache_control": {"type": "ephemeral"}}
 # For each event loop: its client, and the generator that will close the client.
 _clients: WeakKeyDictionary[object, tuple["anthropic.AsyncAnthropic", object]] = WeakKeyDictionary()
 
@@ -34,23 +45,35 @@ def connect(api_key: str | None = None, base_url: str | None = None) -> "anthrop
     """A client that never retries, because agents have their own rules for that."""
     import anthropic
 
-    return anthropic.AsyncAnthropic(
-        api_key=api_key,
-        base_url=base_url,
-        max_retries=0,
-        timeout=anthropic.Timeout(IDLE_SECONDS, connect=10),
-        http_client=anthropic.DefaultAioHttpClient(),
-    )
+    return anthropic.AsyncAnthropic(api_key=api_key, base_url=base_url, **_client_options())
+
+
+def connect_cloud(provider: Provider) -> "Client":
+    """The same for a cloud. Its client takes the credentials and the address from the environment."""
+    import anthropic
+
+    client: Client = getattr(anthropic, provider.client_class)(**_client_options())
+    return client
+
+
+def _client_options() -> dict[str, Any]:
+    import anthropic
+
+    timeout = anthropic.Timeout(IDLE_SECONDS, connect=10)
+    return {"max_retries": 0, "timeout": timeout, "http_client": anthropic.DefaultAioHttpClient()}
 
 
 @dataclass
 class Claude:
-    """A Claude model. Without a `client`, it uses one that is shared and takes its key from the environment."""
+    """A Claude model. Without a `client`, it uses one that is shared and takes its key from the environment.
+
+    The client may be a cloud's. `model` is then either Anthropic's name for the model or that cloud's id.
+    """
 
     model: str = DEFAULT_MODEL
     effort: str | None = None
     price: Price | None = None
-    client: "anthropic.AsyncAnthropic | None" = None
+    client: "Client | None" = None
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         client = self.client or await _shared_client()
@@ -60,54 +83,99 @@ class Claude:
         except asyncio.CancelledError:
             # Until its stream begins, Claude has not said how large the request is.
             usage = reader.usage_so_far() or {"input_tokens": _estimated_tokens(request)}
-            request.on_abandon(priced(self.model, usage, self.price))
+            request.on_abandon(self._priced(client, usage))
             raise
 
-    async def _send(self, client: "anthropic.AsyncAnthropic", request: Request, reader: "_StreamReader") -> Response:
+    async def _send(self, client: "Client", request: Request, reader: "_StreamReader") -> Response:
         import anthropic
         import httpx2
 
+        provider = provider_of(client)
+        body = request_body(request, provider, self.model, self.effort)
+        read = _read_lines if provider.takes_bytes else _read_events
         try:
-            body = self._body(request)
-            response = await client.post("/v1/messages", content=body, cast_to=httpx2.Response, stream=True)
-            try:
-                async with asyncio.timeout(DEADLINE_SECONDS):
-                    async for chunk in response.aiter_bytes():
-                        reader.feed(chunk)
-            finally:
-                await response.aclose()
+            await read(client, body, reader)
         except anthropic.APIStatusError as error:
-            raise http_error(error.status_code, error.response.headers, error.body) from error
+            raise http_error(error.status_code, error.response.headers, error.body, provider) from error
         except anthropic.APIConnectionError as error:
             if not reader.usage:
                 raise ModelError("Claude cannot be reached.", "unreachable", wait=0.5) from error
         except (httpx2.HTTPError, TimeoutError, ValueError, LookupError):
             pass  # This is reported below, like any other stream that did not finish.
-        usage = priced(self.model, reader.usage_so_far(), self.price)
+        usage = self._priced(client, reader.usage_so_far())
         if not reader.finished:
             failure = reader.error or ModelError("Claude's reply was cut off.", "passing", wait=0.5)
             failure.usage = usage
             raise failure
-        files = await _download_files(client, reader.content)
+        files = await _download_files(client, reader.content) if isinstance(client, anthropic.AsyncAnthropic) else []
         return Response(reader.content, reader.stop_reason, usage, files, reader.detail, reader.container)
 
-    def _body(self, request: Request) -> bytes:
-        messages = list(request.messages)
-        if len(messages) > 2 and messages[-3]["role"] == "user":
-            # The previous request ended at this message. The automatic cache marker looks back only 20 blocks to find
-            # it, and one round of a large team adds more than that.
-            messages[-3] = _with_cache_marker(messages[-3])
-        body: Json = {"model": self.model, "max_tokens": request.max_tokens, "stream": True, **_CACHED}
-        if request.system.strip():
-            body["system"] = [{"type": "text", "text": request.system, **_CACHED}]
-        if request.tools:
-            body["tools"] = request.tools
-        has_server_tools = any("input_schema" not in tool for tool in request.tools)
-        if request.container and has_server_tools:
-            body["container"] = request.container
-        if self.effort:
-            body["output_config"] = {"effort": self.effort}
-        return to_json(body | {"messages": messages})
+    def _priced(self, client: "Client", usage: Json) -> Usage:
+        provider = provider_of(client)
+        is_regional = provider is VERTEX and getattr(client, "region", "global") != "global"
+        return priced(self.model, usage, self.price, provider, is_regional)
+
+
+async def _read_lines(client: "Client", body: Json, reader: "_StreamReader") -> None:
+    """The fast way: bytes in, and raw lines out."""
+    import httpx2
+
+    content = to_json(body)
+    with _signing(client):
+        response = await client.post("/v1/messages", content=content, cast_to=httpx2.Response, stream=True)
+    try:
+        async with asyncio.timeout(DEADLINE_SECONDS):
+            async for chunk in response.aiter_bytes():
+                reader.feed(chunk)
+    finally:
+        await response.aclose()
+
+
+async def _read_events(client: "Client", body: Json, reader: "_StreamReader") -> None:
+    """The SDK rewrites the request and decodes the stream, which on Bedrock is made of AWS's binary frames."""
+    import anthropic
+
+    # With a bearer token the SDK needs botocore only for the frames, and so only after the reply has been paid for.
+    if provider_of(client) is BEDROCK and (advice := BEDROCK.missing_package()):
+        raise ModelError(advice, "fatal")
+    with _signing(client):
+        stream = await client.post(
+            "/v1/messages", body=body, cast_to=object, stream=True, stream_cls=anthropic.AsyncStream[Any]
+        )
+    async with stream, asyncio.timeout(DEADLINE_SECONDS):
+        while event := await _next_event(stream):
+            reader.on_event(event)
+
+
+async def _next_event(stream: AsyncIterator[Json]) -> Json | None:
+    """Returns None once the stream has ended, whole or not."""
+    import anthropic
+
+    try:
+        return await anext(stream, None)
+    except anthropic.APIStatusError as error:  # This is how the SDK passes an `error` event on.
+        return {"type": "error", "error": error.body.get("error") if isinstance(error.body, dict) else {}}
+    except anthropic.APIConnectionError:
+        raise
+    except Exception:  # botocore has errors of its own for a damaged frame.
+        return None
+
+
+@contextmanager
+def _signing(client: "Client") -> Iterator[None]:
+    """A cloud's client looks for its credentials as it sends, and lets the errors of their many sources through."""
+    import anthropic
+    import httpx2
+
+    try:
+        yield
+    except (anthropic.APIError, httpx2.HTTPError):
+        raise
+    except Exception as error:
+        provider = provider_of(client)
+        if provider is ANTHROPIC:
+            raise
+        raise credentials_error(error, provider) from error
 
 
 class _StreamReader:
@@ -143,9 +211,9 @@ class _StreamReader:
         *lines, self._buffer = self._buffer.split(b"\n")
         for line in lines:
             if line.startswith(b"data:"):
-                self._on_event(from_json(line.removeprefix(b"data:"), cache_strings="keys"))
+                self.on_event(from_json(line.removeprefix(b"data:"), cache_strings="keys"))
 
-    def _on_event(self, event: Json) -> None:
+    def on_event(self, event: Json) -> None:
         match event["type"]:
             case "content_block_delta":
                 self._add_delta(event["delta"])
@@ -195,11 +263,6 @@ class _StreamReader:
                 except ValueError:  # The stop reason, which comes later, shows whether Claude ran out of tokens.
                     self._has_invalid_tool_input = True
         self._pieces = {}
-
-
-def _with_cache_marker(message: Json) -> Json:
-    *earlier, last = message["content"]
-    return message | {"content": [*earlier, last | _CACHED]}
 
 
 def _estimated_tokens(request: Request) -> int:

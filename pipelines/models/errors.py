@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pipelines.models.protocol import Fault, ModelError
+from pipelines.models.providers import ANTHROPIC, Provider
+from pipelines.tools.base import brief, describe
 
 LONGEST_WAIT = 60  # seconds, whatever `retry-after` asks for
 
@@ -26,12 +28,16 @@ _TOO_MUCH_CODES = {
     "media_processing_failed",
 }
 _TOO_MUCH = re.compile(
-    r"too long|too large|too many (images|pages)|maximum of \d+ (images|PDF)|process (image|PDF)", re.IGNORECASE
+    r"too long|too large|too many (images|pages)|maximum of \d+ (images|PDF)|process (image|PDF)"
+    r"|(payload size|image) exceeds",
+    re.IGNORECASE,
 )
 _STALE_THINKING = re.compile(
     r"bound to a different conversation|signature.*thinking|thinking.*(signature|cannot be modified)",
     re.IGNORECASE | re.DOTALL,
 )
+# Bedrock can send these as frames of a stream that has begun. Each means what this status would have meant.
+_FRAME_STATUSES = {"throttlingexception": 429, "serviceunavailableexception": 503, "validationexception": 400}
 
 
 class _Said(NamedTuple):
@@ -42,9 +48,15 @@ class _Said(NamedTuple):
     message: str
 
 
-def http_error(status: int, headers: Mapping[str, str], body: object) -> ModelError:
+def http_error(status: int, headers: Mapping[str, str], body: object, provider: Provider = ANTHROPIC) -> ModelError:
     """The error for an answer with this status. `x-should-retry` overrides what the status alone would mean."""
-    error = _by_cause(status, _read(body))
+    said = _read(body)
+    if status in (401, 403) and provider is not ANTHROPIC:
+        # After its first line, AWS's message for a wrong signature quotes the request, with its session token.
+        reason = brief(said.message.partition("\n")[0]).rstrip(".") or f"HTTP {status}"
+        advice = f"Check {provider.credentials}, and that the account may use this model."
+        return ModelError(f"{provider.title} refused the credentials ({reason}). {advice}", "fatal")
+    error = _by_cause(status, said)
     retry_after = headers.get("retry-after", "")
     if error.wait and retry_after.isdecimal() and int(retry_after):
         error.wait = min(int(retry_after), LONGEST_WAIT)
@@ -61,7 +73,19 @@ def stream_error(event: object) -> ModelError:
     said = _read(event)
     if said.type == "overloaded_error" or said.code in _SPEND_CODES:
         return _by_cause(200, said)
+    if status := _FRAME_STATUSES.get(said.type.lower()):
+        return _by_cause(status, said)
     return ModelError(f"Claude failed while it replied: {said.message}.", "passing", wait=0.5)
+
+
+def credentials_error(error: Exception, provider: Provider) -> ModelError:
+    """The error for a request that a cloud's client could not sign."""
+    if advice := provider.missing_package():
+        return ModelError(advice, "fatal")
+    if getattr(error, "retryable", False):  # Google marks a passing failure of its token service in this way.
+        return ModelError(f"{provider.title} is not giving out access tokens.", "unreachable", wait=0.5)
+    reason = brief(describe(error)).rstrip(".")
+    return ModelError(f"{provider.title} has no usable credentials ({reason}). Check {provider.credentials}.", "fatal")
 
 
 def _by_cause(status: int, said: _Said) -> ModelError:
@@ -72,6 +96,8 @@ def _by_cause(status: int, said: _Said) -> ModelError:
         return ModelError("Claude is overloaded.", "overloaded", wait=1)
     if status in (408, 409, 429) or status >= 500:
         return ModelError(f"Claude is not taking requests (HTTP {status}).", "unreachable", wait=0.5)
+    if status == 424:  # Bedrock's status for a failure inside the model
+        return ModelError(f"Claude failed to reply: {said.message}", "passing", wait=0.5)
     if status == 401:
         return ModelError("Anthropic refused the API key. Check ANTHROPIC_API_KEY.", "fatal")
     if status == 400 and _STALE_THINKING.search(said.message):
@@ -93,7 +119,8 @@ def _read(body: object) -> _Said:
         body = body[0]
     error = _table(_table(body).get("error")) or _table(body)
     code = _table(error.get("details")).get("error_code")
-    return _Said(str(error.get("type") or ""), str(code or ""), str(error.get("message") or ""))
+    message = error.get("message") or error.get("Message")  # AWS writes it both ways.
+    return _Said(str(error.get("type") or ""), str(code or ""), str(message or ""))
 
 
 def _table(value: object) -> Mapping[str, object]:

@@ -3,12 +3,14 @@
 genai-prices has the rates and does the arithmetic. It is slow to load, so it is imported only where it is used.
 """
 
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING
 
 from pipelines.events import Usage
+from pipelines.models.providers import ANTHROPIC, Provider
 from pipelines.tools.base import Json
 
 if TYPE_CHECKING:
@@ -20,14 +22,18 @@ _DOLLARS_PER_SEARCH = 0.01  # A search costs this much even when the model is no
 # A configured price has no rates for the cache, so they are taken as Anthropic's usual multiples of the input rate.
 _CACHE_WRITE_FACTOR = Decimal("1.25")
 _CACHE_READ_FACTOR = Decimal("0.1")
+_REGIONAL_FACTOR = Decimal("1.1")  # The list has only the rates of Vertex's global endpoint, and the others cost more.
+_NAME_WITHIN_ID = re.compile(r"claude-[a-z]+(-\d{1,2}\b)+")
 
 
-def known_price(model: str) -> bool:
+def known_price(model: str, provider: Provider = ANTHROPIC) -> bool:
     """Whether the price list has this model."""
-    return _find_model(model) is not None
+    return _find_model(model, provider) is not None
 
 
-def priced(model: str, usage: Json, price: Price | None = None) -> Usage:
+def priced(
+    model: str, usage: Json, price: Price | None = None, provider: Provider = ANTHROPIC, is_regional: bool = False
+) -> Usage:
     """The usage that Claude reported, with its cost. Tokens are free for a model with no price."""
     import genai_prices
 
@@ -42,8 +48,10 @@ def priced(model: str, usage: Json, price: Price | None = None) -> Usage:
     tokens = genai_prices.Usage(
         input_tokens=total_input, cache_write_tokens=cache_write, cache_read_tokens=cache_read, output_tokens=output
     )
-    rates = _configured_rates(price) if price else _published_rates(model)
-    token_cost = rates.calc_price(tokens)["total_price"] if rates else 0
+    rates = _configured_rates(price) if price else _published_rates(model, provider)
+    token_cost = rates.calc_price(tokens)["total_price"] if rates else Decimal(0)
+    if is_regional and not price:
+        token_cost *= _REGIONAL_FACTOR
     cost = float(token_cost) + searches * _DOLLARS_PER_SEARCH
     return Usage(model=model, input=total_input, output=output, cost=round(cost, 8))
 
@@ -60,16 +68,25 @@ def _configured_rates(price: Price) -> "ModelPrice":
     )
 
 
-def _published_rates(model: str) -> "ModelPrice | None":
-    info = _find_model(model)
+def _published_rates(model: str, provider: Provider) -> "ModelPrice | None":
+    info = _find_model(model, provider)
     return info.get_prices(datetime.now(UTC)) if info else None
 
 
+def _find_model(model: str, provider: Provider) -> "ModelInfo | None":
+    """A model that a cloud's list lacks is priced as at Anthropic, if its id holds its name."""
+    info = _look_up(provider.model_id(model), provider.price_list)
+    if info or provider.price_list == ANTHROPIC.price_list:
+        return info
+    name = _NAME_WITHIN_ID.search(model)
+    return _look_up(name[0], ANTHROPIC.price_list) if name else None
+
+
 @cache
-def _find_model(model: str) -> "ModelInfo | None":
+def _look_up(model: str, price_list: str) -> "ModelInfo | None":
     import genai_prices
 
     try:
-        return genai_prices.calc_price(genai_prices.Usage(), model, provider_id="anthropic").model
+        return genai_prices.calc_price(genai_prices.Usage(), model, provider_id=price_list).model
     except LookupError:
         return None
