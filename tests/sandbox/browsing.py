@@ -34,10 +34,8 @@ async def reply(tab, text):
 
 
 async def use_tool(pane, text, label):
-    """Press one of the buttons that appear over the first message with `text`."""
-    message = pane.locator(".message", has_text=text).first
-    await message.hover()
-    await button(message, label).click()
+    """Press a button of the first message with `text`, by keyboard: a new post could move it from under the mouse."""
+    await button(pane.locator(".message", has_text=text).first, label).press("Enter")
 
 
 async def edit(pane, old, new):
