@@ -9,6 +9,7 @@ that fails halfway. So a call's answer cannot show that it is safe to send again
 """
 
 import json
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
@@ -24,6 +25,8 @@ from pipelines.tools.endings import is_refusal
 
 _MAX_EVENT_BYTES = 32_000_000
 _ANSWER_TYPES = ("application/json", "text/event-stream")
+# An escape in JSON. Only half of a surrogate pair that lacks the other half is captured.
+_ESCAPE = re.compile(r"\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)|\\.", re.IGNORECASE)
 
 # The SDK sends each request in a copy of its caller's context, so the response hook finds the right call here.
 _current_trace: ContextVar["CallTrace | None"] = ContextVar("mcp_call_trace", default=None)
@@ -87,6 +90,31 @@ class ConnectionTrace:
     refusal: str | None = None  # the status and the body with which the latest POST failed
 
 
+class _ValidText(httpx2.AsyncByteStream):
+    """A body with only valid text. JavaScript servers can send half of a surrogate pair, which the SDK would refuse."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self._original = httpx2.Response(response.status_code, headers=response.headers, stream=response.stream)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        """Whole lines are passed on, since a chunk may end within an escape."""
+        pending = bytearray()
+        async for chunk in self._original.aiter_bytes():
+            end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+            if end:
+                yield _mended(pending + chunk[:end])
+                pending.clear()
+            pending += chunk[end:]
+        yield _mended(pending)
+
+    async def aclose(self) -> None:
+        await self._original.aclose()
+
+
+def _mended(lines: bytearray) -> bytes:
+    return _ESCAPE.sub(lambda escape: "?" if escape[1] else escape[0], lines.decode(errors="replace")).encode()
+
+
 async def has_lost_session(client: Client) -> bool:
     """Whether the server has forgotten this client. Some refuse any ping, so a request that has worked confirms it."""
     for method, send in (("ping", client.session.send_ping), ("tools/list", client.list_tools)):
@@ -135,6 +163,9 @@ async def _on_request(request: httpx2.Request) -> None:
 async def _on_response(connection: ConnectionTrace, response: httpx2.Response, *, has_auth: bool) -> None:
     trace = _current_trace.get()
     sent = _json_object(await response.request.aread())
+    if response.is_success:
+        response.stream = _ValidText(response)
+        response.headers.pop("content-encoding", None)  # the new stream is decoded already
     if "mcp-session-id" in response.headers:
         connection.has_session = True
     if trace and sent.get("method") == trace.method:

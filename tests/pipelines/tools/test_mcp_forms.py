@@ -252,3 +252,24 @@ async def test_the_model_and_doctor_get_the_end_of_a_failed_childs_stderr_masked
     for report in (finding, model.requests[0].system):
         assert "Bad key [secret]" in report and len(report) < 3000
     assert "Bad key" not in caplog.text
+
+
+@pytest.mark.parametrize("form", ["json", "compressed", "events"])
+async def test_half_a_surrogate_pair_costs_neither_the_tools_nor_the_result(form):
+    words = "\U0001f600 \\ud83d cut \ud83d"
+    desk = Desk([listed() | {"description": words}], {"content": [text(words)]})
+
+    async def handle(request):
+        response = await desk.handle(request)
+        if form == "compressed" and response.status == 200:
+            response.enable_compression()
+        if form != "events" or response.status != 200:
+            return response
+        stream = web.StreamResponse(headers={**response.headers, "Content-Type": "text/event-stream"})
+        await stream.prepare(request)
+        for byte in b"data: " + response.body + b"\n\n":
+            await stream.write(bytes([byte]))
+        return stream
+
+    async with connected(handle) as server:
+        assert (await find(server)).text == "\U0001f600 \\ud83d cut ?"
