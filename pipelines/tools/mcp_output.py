@@ -14,19 +14,22 @@ from pydantic import TypeAdapter, ValidationError
 from pipelines.tools.base import File, Json, Output
 
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
+_RESULT_KEYS = {"content", "structuredContent", "toolResult", "isError"}  # `toolResult` is from the first protocol
 _TEXT_TYPE = re.compile(r"text/|[^;]*[/+](json|xml|yaml)\b")
 
 
 async def shield_result(message: Any, call_next: Any) -> Json:
     """Middleware for `mcp.Client`. The call has run, so no part of its result may make the SDK refuse the rest."""
     result: Json = await call_next(message)
-    if message.method != "tools/call" or not result.keys() & {"content", "structuredContent"}:
+    if message.method != "tools/call" or not result.keys() & _RESULT_KEYS:
         return result
     content = result.get("content") or []
     blocks = [_readable(block) for block in (content if isinstance(content, list) else [content])]
-    result = result | {"content": blocks}
+    result = result | {"content": blocks, "isError": result.get("isError") or False}
+    if not isinstance(result.get("_meta"), dict):
+        result.pop("_meta", None)
     # It becomes text here, because the SDK takes only an object from a server of an older protocol.
-    structured = result.pop("structuredContent", None)
+    structured = result.pop("structuredContent", result.get("toolResult"))
     if structured is not None and not _is_repeated(structured, blocks):
         blocks.append(_as_text(structured))
     return result

@@ -170,6 +170,10 @@ RESULTS = {
         "Resource db://rows?page=1:\na,b\nMade rows.csv",
     ),
     "audio": ({"content": [{"type": "audio", "mimeType": "audio/wav", "data": encoded(b"RIFF")}]}, "Made audio-1.wav"),
+    "null flag": ({"content": [text("Paid")], "isError": None}, "Paid"),
+    "odd metadata": ({"content": [text("Paid")], "_meta": []}, "Paid"),
+    "no content": ({"isError": False}, "Done."),
+    "first protocol": ({"toolResult": {"id": 7}}, '{"id":7}'),
     "unknown kind": ({"content": [text("See"), {"type": "map", "at": 1}]}, 'See\n{"type":"map","at":1}'),
 }
 
@@ -273,3 +277,9 @@ async def test_half_a_surrogate_pair_costs_neither_the_tools_nor_the_result(form
 
     async with connected(handle) as server:
         assert (await find(server)).text == "\U0001f600 \\ud83d cut ?"
+
+
+async def test_an_error_without_content_is_a_failure():
+    async with connected(Desk(result={"isError": True}).handle) as server:
+        with pytest.raises(UncertainFailureError, match="gave no reason"):
+            await find(server)
