@@ -116,7 +116,10 @@ def _extension(mime_type: str) -> str:
 
 
 def _decode(name: str, data: str) -> str | File:
+    """Servers also send a data URL, the alphabet for URLs, or no padding."""
+    digits = "".join(data.rpartition(";base64,")[2].split()).rstrip("=")
+    padding = "=" * (-len(digits) % 4)
     try:
-        return File(name=name, content=base64.b64decode(data))
+        return File(name=name, content=base64.b64decode(digits.replace("-", "+").replace("_", "/") + padding))
     except ValueError:  # the call has run, so it must not look as if it had failed
         return f"{name} could not be read: it is not base64."

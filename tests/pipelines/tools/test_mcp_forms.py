@@ -283,3 +283,10 @@ async def test_an_error_without_content_is_a_failure():
     async with connected(Desk(result={"isError": True}).handle) as server:
         with pytest.raises(UncertainFailureError, match="gave no reason"):
             await find(server)
+
+
+@pytest.mark.parametrize("data", ["+/+/YWI=", "+/+/YWI", "-_-_YWI", "+/+/\nYWI=\n", "data:image/png;base64,+/+/YWI="])
+async def test_a_file_is_whole_in_each_spelling_of_base64(data):
+    result = {"content": [{"type": "image", "mimeType": "image/png", "data": data}]}
+    async with connected(Desk(result=result).handle) as server:
+        assert [file.content for file in (await find(server)).files] == [b"\xfb\xff\xbfab"]
