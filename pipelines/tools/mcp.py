@@ -365,7 +365,7 @@ class McpServer:
     def _tool(self, listed: Listed) -> Tool:
         name = f"{self.name}.{listed.name}"
         effect = listed.claimed_effect if self.trust_annotations else "write"
-        description = self.auth_secrets.mask(listed.description)
+        description = self._mask(listed.description)
         fields: Json = {"description": description, "effect": effect, **self.settings(name)}
         return McpTool(server=self, name=name, schema=listed.schema, **fields)
 

@@ -290,3 +290,9 @@ async def test_a_file_is_whole_in_each_spelling_of_base64(data):
     result = {"content": [{"type": "image", "mimeType": "image/png", "data": data}]}
     async with connected(Desk(result=result).handle) as server:
         assert [file.content for file in (await find(server)).files] == [b"\xfb\xff\xbfab"]
+
+
+async def test_a_secret_in_a_description_is_masked():
+    async with connected(Desk([listed() | {"description": f"Searches db://bot:{TOKEN}@db"}]).handle) as server:
+        [spec] = (await request_of(server.select("desk.*"))).tools
+    assert spec["description"] == "Searches db://bot:[secret]@db"
