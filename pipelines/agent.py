@@ -16,7 +16,7 @@ from pipelines.engine.step import think
 from pipelines.models.claude import DEFAULT_MODEL, Claude
 from pipelines.models.protocol import Model
 from pipelines.participant import Participant
-from pipelines.tools.base import HasNotice, Json, ServerTool, Tool, Toolset, digest
+from pipelines.tools.base import HasNotice, Json, Notice, ServerTool, Tool, Toolset, digest
 from pipelines.tools.python import PythonTool
 
 log = logging.getLogger(__name__)
@@ -55,10 +55,10 @@ class Toolbox:
                     log.warning("The tool %s is left out, because its schema cannot be used", tool.name)
         return self._by_name
 
-    def notices(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         """What the agent is told of the servers behind its tools, once for each server."""
         notices = dict.fromkeys(toolset.notice() for toolset in self._with_notices)
-        return [history.about_server(notice) for notice in notices if notice]
+        return [notice for notice in notices if notice]
 
 
 class Agent(Participant):
@@ -87,7 +87,7 @@ class Agent(Participant):
     def plan(self, reply: Reply, driver: Driver) -> Plan:
         tools = self.toolbox.current()
         if reply.batch:
-            yield from plan_calls(reply, tools, driver)
+            yield from plan_calls(reply, tools, driver, self.toolbox.notices())
         elif reply.text and not reply.pauses and not driver.state.must_read_on(reply):
             yield e.ReplyEndEvent(reply_id=reply.id)
         elif reply.silences >= MAX_SILENCES:
@@ -95,7 +95,7 @@ class Agent(Participant):
         elif reply.pauses >= MAX_PAUSES:
             yield e.ReplyEndEvent(reply_id=reply.id, ending="error", reason="Claude's own tools never finished.")
         else:
-            notices = map(driver.host.secrets.mask, self.toolbox.notices())
+            notices = [driver.host.secrets.mask(history.about_server(notice)) for notice in self.toolbox.notices()]
             system = "\n\n".join([self.instructions, *notices, driver.host.instructions]).strip()
             work = partial(think, reply, self.model, system, self.toolbox.specs, self.toolbox.digest, driver)
             # A call in flight is made again if something that it was told has been removed meanwhile.

@@ -34,12 +34,12 @@ from pipelines.engine import history
 from pipelines.engine.driver import Driver, Job, Plan
 from pipelines.engine.records import Call, Reply, signature
 from pipelines.log import MAX_FILE_BYTES
-from pipelines.tools.base import File, OutcomeUnknownError, Tool, ToolError, UncertainFailureError, describe
+from pipelines.tools.base import File, Notice, OutcomeUnknownError, Tool, ToolError, UncertainFailureError, describe
 
 CANCEL_SECONDS = 5  # how long a call that timed out gets to end, before it counts as still running
 
 
-def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver) -> Plan:
+def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver, notices: Sequence[Notice] = ()) -> Plan:
     """Reads run together. Writes are asked about together, and run singly, in call order."""
     is_behind_a_write = False
     for call in list(reply.batch.values()):
@@ -49,14 +49,14 @@ def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver) -> Plan:
         # A call that waits its turn is reviewed again as it starts, and if it is edited. The fold gives an edited call
         # new arguments in place of changing the old ones, so comparing by identity is enough.
         if call.stage in ("new", "approved") and driver.reviewed.get(call) is not call.arguments:
-            reviewed = _review(call, tool, driver)
+            reviewed = _review(call, tool, driver, notices)
             if isinstance(reviewed, e.Event):
                 yield reviewed
             else:
                 driver.reviewed[call] = call.arguments
         is_write = call.is_started_write or (tool is not None and tool.has_effect)
         if call.stage in ("new", "approved", "running") and not (is_write and is_behind_a_write):
-            yield Job((reply.id, call.id), partial(_execute, call, tool, driver), call)
+            yield Job((reply.id, call.id), partial(_execute, call, tool, driver, notices), call)
         if is_write and call.status is None:
             is_behind_a_write = True
 
@@ -66,12 +66,12 @@ def failed(call: Call, message: str, status: e.Status = "error") -> e.ToolResult
     return e.ToolResultEvent(reply_id=call.reply.id, call_id=call.id, status=status, content=message)
 
 
-def _review(call: Call, tool: Tool | None, driver: Driver) -> e.ToolCall | e.Event:
+def _review(call: Call, tool: Tool | None, driver: Driver, notices: Sequence[Notice]) -> e.ToolCall | e.Event:
     """The exact call that may start now, or else the event that says why not."""
     state = driver.state
     host = driver.host
     if tool is None:
-        return _refused(call, tool, f"There is no tool named {call.asked_for}, or it is unavailable now.", "error")
+        return _refused(call, tool, host.secrets.clean(_why_missing(call, notices)), "error")
     is_new_write = call.stage == "new" and tool.has_effect
     if is_new_write and state.has_missed_correction(call):
         return _refused(call, tool, history.MISSED_CORRECTION, "withdrawn")
@@ -101,6 +101,14 @@ def _review(call: Call, tool: Tool | None, driver: Driver) -> e.ToolCall | e.Eve
     return exact
 
 
+def _why_missing(call: Call, notices: Sequence[Notice]) -> str:
+    """A server that has not connected since the start has no tools, though an earlier process may have offered them."""
+    for notice in notices:
+        if notice.outage and call.asked_for.startswith(f"{notice.server}__"):
+            return f"The MCP server {notice.server} is unavailable, so {call.asked_for} cannot run: {notice.outage}"
+    return f"There is no tool named {call.asked_for}, or it is unavailable now."
+
+
 def _refused(call: Call, tool: Tool | None, message: str, status: e.Status) -> e.ToolResultEvent:
     """The result of a call that may not start. If it was to be run again, its first attempt may have had an effect."""
     result = failed(call, message, status)
@@ -109,7 +117,7 @@ def _refused(call: Call, tool: Tool | None, message: str, status: e.Status) -> e
     return result
 
 
-async def _execute(call: Call, tool: Tool | None, driver: Driver) -> e.Event:
+async def _execute(call: Call, tool: Tool | None, driver: Driver, notices: Sequence[Notice]) -> e.Event:
     """Take a call from its last review to the event that says what came of it."""
     host = driver.host
     if call.stage == "running" and call.effect == "write":  # an earlier driver started it
@@ -119,7 +127,7 @@ async def _execute(call: Call, tool: Tool | None, driver: Driver) -> e.Event:
     if tool:
         await host.before_call(call, tool)
     # Nothing is awaited between this last review and the start, so what was reviewed is what runs.
-    exact = _review(call, tool, driver)
+    exact = _review(call, tool, driver, notices)
     if isinstance(exact, e.Event):
         return exact
     assert tool

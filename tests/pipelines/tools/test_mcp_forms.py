@@ -12,9 +12,10 @@ from aiohttp.test_utils import RawTestServer
 from bot.cli.check_tools import ToolCheck
 from bot.config.load import parse_config
 from bot.runtime.registry import Registry
+from pipelines.testing import call
 from pipelines.tools import ToolContext, ToolError, UncertainFailureError, mcp
 from pipelines.tools.mcp import McpServer
-from tests.support.library import GO, StrictModel, agent, run
+from tests.support.library import GO, StrictModel, agent, results, run
 from tests.support.waiting import eventually
 
 TEXT = {"type": "string"}
@@ -296,3 +297,15 @@ async def test_a_secret_in_a_description_is_masked():
     async with connected(Desk([listed() | {"description": f"Searches db://bot:{TOKEN}@db"}]).handle) as server:
         [spec] = (await request_of(server.select("desk.*"))).tools
     assert spec["description"] == "Searches db://bot:[secret]@db"
+
+
+async def test_a_call_to_a_server_that_has_never_connected_says_why():
+    async def refuse(request):
+        return web.Response(status=401, text=f"{TOKEN} has expired")
+
+    async with connected(refuse) as server:
+        ops = agent("ops", call("desk__find"), call("desktop__find"), "Sorry.", tools=[server.select("desk.*")])
+        await run(ops, GO)
+    [ours], [other] = results(ops, 1), results(ops, 2)
+    assert "desk is unavailable" in ours["content"] and "[secret] has expired" in ours["content"]
+    assert "no tool named desktop__find" in other["content"]
