@@ -23,9 +23,29 @@ class _Publish(Script):
     lua = "return redis.call('SPUBLISH', channel, '')"
 
 
+@dataclass(kw_only=True)
+class _PublishToAll(Script):
+    channel: Key
+
+    lua = "return redis.call('PUBLISH', channel, '')"
+
+
+@dataclass(kw_only=True)
+class _ReadStream(Script):
+    """It reads from a group that does not exist, so it changes nothing and works on a full server."""
+
+    stream: Key
+
+    lua = """
+    local answer = redis.pcall('XREADGROUP', 'GROUP', 'probe', 'probe', 'STREAMS', stream, '>')
+    if not string.find(answer.err, 'NOGROUP') then return answer end
+    """
+
+
 async def require_features(database: Database) -> None:
     """Raise a `SetupError` that names the first thing that is missing, and its cure."""
-    await _require_one_keyspace(database)
+    async with _needed("Touchline's keys", "the keys ~*touchline*"):
+        await _require_one_keyspace(database)
     async with _needed(
         "scripts and SPUBLISH, with which inputs are stored and passed on", "EVAL, EVALSHA and SPUBLISH"
     ):
@@ -35,6 +55,12 @@ async def require_features(database: Database) -> None:
     pattern = database.docket.key("cancel:*")
     async with _needed("PSUBSCRIBE, without which no timer runs", f"it, and the channels &{pattern}"):
         await _try_subscription(database, "PSUBSCRIBE", pattern)
+    async with _needed("PUBLISH, without which no timer runs", f"it, and the channels &{database.docket.key('*')}"):
+        await database.run(_PublishToAll(channel=database.docket.key("state:probe")))
+    async with _needed("reading a stream, without which no timer runs", "@stream on a primary"):
+        await database.run(_ReadStream(stream=database.docket.key("probe")))
+    async with _needed("SCRIPT LOAD, without which no timer runs", "it"), asyncio.timeout(2 * TIMEOUT):
+        await database.client.script_load("return 1")
 
 
 async def _require_one_keyspace(database: Database) -> None:

@@ -51,6 +51,33 @@ async def test_a_missing_command_is_named(redis_with, command, how):
             await require_features(database)
 
 
+@pytest.mark.parametrize(
+    ("rules", "cure"),
+    [
+        ("resetchannels &{touchline}:* &touchline-tasks:cancel:*", "&touchline-tasks:*"),
+        ("-publish", "PUBLISH"),
+        ("-@stream", "@stream"),
+        ("-@blocking", "@stream"),
+        ("-script", "SCRIPT LOAD"),
+        ("resetkeys ~{touchline}:*", "~*touchline*"),
+    ],
+)
+async def test_an_acl_under_which_no_timer_would_run_is_refused_with_the_cure(redis_with, rules, cure):
+    async with connect(redis_with()) as database:
+        await database.call("ACL", "SETUSER", "default", *rules.split())
+        with pytest.raises(SetupError) as refusal:
+            await require_features(database)
+    assert cure in str(refusal.value)
+
+
+async def test_the_acl_in_the_manual_is_accepted(redis_with):
+    rules = "resetkeys ~*touchline* resetchannels &{touchline}:* &touchline-tasks:* &touchline-tasks:cancel:*"
+    async with connect(redis_with()) as database:
+        await database.call("ACL", "SETUSER", "default", *rules.split(), "-@dangerous", "+info")
+        await database.require_durability(allow_volatile=False)
+        await require_features(database)
+
+
 async def test_one_node_of_a_cluster_is_refused_with_the_right_scheme(redis_with):
     url = redis_with("--cluster-enabled", "yes", "--cluster-port", "0")
     with pytest.raises(SetupError, match=r"redis\+cluster://"):
