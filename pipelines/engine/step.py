@@ -75,12 +75,19 @@ class _Step:
 
         messages = history.without_thinking(reply.memory.history) if self._drop_thinking else [*reply.memory.history]
         news, heard = self._driver.state.news(reply)
+        told_before = len(messages)
         if news:
             messages.append({"role": "user", "content": news})
         self._request.messages = messages
         self._request.container = reply.memory.container
 
-        response = await self._model.respond(self._request, partial(self._driver.host.show, reply))
+        try:
+            response = await self._model.respond(self._request, partial(self._driver.host.show, reply))
+        except ModelError as error:
+            # Leaving out the news cannot cure a message of the history. A summary replaces it.
+            if error.position is not None and error.position < told_before and not self._has_summarised:
+                raise ModelError(str(error), "too_long") from None
+            raise
         if response.stop_reason == "max_tokens":
             self._request.max_tokens = ROOMY_MAX_TOKENS  # for the next attempt
         content = _usable(response)

@@ -106,11 +106,13 @@ def _by_cause(status: int, said: _Said) -> ModelError:
         return ModelError(f"The conversation is more than the model can read: {said.message}", "too_long")
 
     fault: Fault = "fatal"
+    position = None
     if status in (400, 404) and "container" in said.message.lower():
         fault = "stale_container"
-    elif status == 400 and said.message.startswith("messages."):
+    elif status == 400 and (place := re.match(r"messages\.(\d+)?", said.message)):
         fault = "declined"
-    return ModelError(f"Claude refused the request (HTTP {status}): {said.message}", fault)
+        position = int(place[1]) if place[1] else None
+    return ModelError(f"Claude refused the request (HTTP {status}): {said.message}", fault, position=position)
 
 
 def _read(body: object) -> _Said:

@@ -48,11 +48,14 @@ class Response:
 class ModelError(Exception):
     """A model call gave nothing usable. The message is in plain words, and `fault` says what may help."""
 
-    def __init__(self, message: str, fault: Fault, *, wait: float = 0, usage: Usage | None = None) -> None:
+    def __init__(
+        self, message: str, fault: Fault, *, wait: float = 0, usage: Usage | None = None, position: int | None = None
+    ) -> None:
         super().__init__(message)
         self.fault = fault
         self.wait = wait  # seconds before another attempt
         self.usage = usage or Usage()
+        self.position = position  # of the message that was declined, if the API names one
 
 
 class Model(Protocol):

@@ -398,6 +398,22 @@ async def test_each_wording_for_stale_thinking_drops_it_and_keeps_the_message(ap
     assert not thinking(api.requests[-1]) and "And then?" in api.requests[-1].text
 
 
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "messages.1.content.0: Invalid `data` in `redacted_thinking` block",
+        "messages.1.content.2: Invalid `encrypted_content` in `search_result` block",
+    ],
+)
+async def test_a_refused_block_of_the_history_is_summarised_away(api, wording):
+    api.when("", "One.", HttpError(400, wording), "They said go.", "Two.")
+    ops = Agent("ops")
+    await ops.reply("Go")
+    assert (await ops.reply("And then?")).text == "Two."
+    last = api.requests[-1].text
+    assert "They said go." in last and "And then?" in last and "One." not in last
+
+
 def test_a_blank_between_two_thinking_blocks_stays_as_a_placeholder_that_nobody_reads():
     thought = {"type": "thinking", "thinking": "", "signature": "s"}
     words = {"type": "text", "text": "Hello."}
