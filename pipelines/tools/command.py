@@ -76,6 +76,8 @@ class CommandTool(Tool):
             if at < self._options_end and word.shape.startswith(HOLE) and words[at].startswith("-"):
                 raise invalid(word.names[:1], 'it would be read as an option, since the word starts with "-"')
             for name in word.names:
+                if name == "call.approvers" and words[at]:  # it may be empty, which matters only if the word is too
+                    continue
                 if self._reaches_shell and shlex.quote(values[name]) != values[name]:
                     raise invalid([name], "a shell will read it, so it may hold only letters, digits and @%+=:,./-_")
         return words, {name: _fill_word(value, values) for name, value in self._env.items()}

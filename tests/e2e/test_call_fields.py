@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from bot.sandbox.workspace import ALICE, BOB, CAROL, OPS
+from pipelines.tools import ToolContext, ToolError
 from pipelines.tools.command import CommandTool
 from pipelines.tools.http import HttpTool
 from tests.support.claude import call, steps
@@ -43,3 +44,14 @@ def test_any_other_field_of_a_call_is_refused():
         CommandTool(name="note", command=["echo", "{call.approver}"])
     with pytest.raises(ValueError, match=r"\{call.email\} is not known"):
         HttpTool(name="note", url="https://example.com/", headers={"X-Who": "{call.email}"})
+
+
+async def test_an_automatic_call_passes_no_approvers_to_a_remote_shell(tmp_path):
+    ssh = tmp_path / "ssh"
+    ssh.write_text('#!/bin/sh\necho "$@"\n')
+    ssh.chmod(0o755)
+    within_a_word = CommandTool(name="note", command=[str(ssh), "web", "note", "--by={call.approvers}"])
+    assert (await within_a_word.run({}, ToolContext("call-1"))).text == "web note --by=\n"
+    whole_word = CommandTool(name="note", command=[str(ssh), "web", "note", "{call.approvers}", "next"])
+    with pytest.raises(ToolError):  # the shell would drop the word, and take the next one for it
+        await whole_word.run({}, ToolContext("call-1"))
