@@ -30,7 +30,8 @@ class Piece:
 
     @property
     def size(self) -> int:
-        return sum(map(units, texts(self.blocks)))
+        """The length of its text as it is sent, in which one `&` of mrkdwn takes five characters."""
+        return sum(map(units, texts(self.blocks, as_sent=True)))
 
     @property
     def weight(self) -> int:
@@ -124,16 +125,16 @@ def _bodies(part: str, names: Mapping[str, str]) -> Iterator[list[Json]]:
         yield text.blocks(names) if room else unnamed.blocks
 
 
-def texts(value: object) -> Iterable[str]:
-    """Every piece of text in some blocks."""
+def texts(value: object, *, as_sent: bool = False) -> Iterable[str]:
+    """Every piece of text in some blocks, as it is read or else as it is sent."""
     if isinstance(value, dict):
         if isinstance(text := value.get("text"), str):
-            yield html.unescape(text) if value.get("type") == "mrkdwn" else text
+            yield html.unescape(text) if value.get("type") == "mrkdwn" and not as_sent else text
         for key in ("text", "elements"):
-            yield from texts(value.get(key))
+            yield from texts(value.get(key), as_sent=as_sent)
     elif isinstance(value, list):
         for item in value:
-            yield from texts(item)
+            yield from texts(item, as_sent=as_sent)
 
 
 def simplified(blocks: Sequence[Json]) -> list[Json]:

@@ -3,7 +3,7 @@
 from bot.sandbox.claude import Reply
 from tests.support.claude import call, steps
 from tests.support.screen import text_of
-from tests.support.shop import AUTO, DONE, ask_refunds, open_shop, refunded
+from tests.support.shop import AUTO, DONE, SHOP, ask_refunds, open_shop, refunded
 from tests.support.timers import restart_without_waiting
 
 
@@ -80,3 +80,14 @@ async def test_a_crash_and_a_stop_leave_no_card_saying_that_it_runs(world):
     await card_says(thread, "o2", "Did not run: the run was stopped")
     assert "Running" not in thread.text
     assert refunded(world) == ["o1"]
+
+
+async def test_cards_that_share_a_post_fit_it_once_their_titles_are_escaped(world):
+    title = f'title = "{"<" * 150}{"{order}" * 4}"'
+    config = SHOP.replace('effect = "read"', f'approval = "ask", {title}').rpartition("title")[0]
+    await open_shop(world, title, config)
+    calls = [(tool, {"order": "&" * 250 + str(number)}) for tool in ("order", "refund") for number in range(3)]
+    world.claude.when("", Reply(calls=calls))
+    thread = await world.ask("go")
+    await thread.until(lambda: len(thread.cards) == 6, "six cards")
+    assert not world.slack.refusals
