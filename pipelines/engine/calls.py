@@ -56,7 +56,8 @@ def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver, notices:
                 driver.reviewed[call] = call.arguments
         is_write = call.is_started_write or (tool is not None and tool.has_effect)
         if call.stage in ("new", "approved", "running") and not (is_write and is_behind_a_write):
-            yield Job((reply.id, call.id), partial(_execute, call, tool, driver, notices), call)
+            work = partial(_execute, call, tool, driver, notices)
+            yield Job((reply.id, call.id), work, call, earlier_starts=call.starts)
         if is_write and call.status is None:
             is_behind_a_write = True
 

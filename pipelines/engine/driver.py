@@ -39,10 +39,14 @@ class Job:
     key: Hashable
     work: Callable[[], Awaitable[e.Event]]
     call: Call | None = None
+    earlier_starts: int = 0  # how often the call had started before this job
 
     @property
     def is_running_write(self) -> bool:
-        return self.call is not None and self.call.stage == "running" and self.call.effect != "read"
+        """Whether this job has begun a write. After a crash, a call is at `running` while it waits to run again."""
+        if self.call is None or self.call.starts == self.earlier_starts:
+            return False
+        return self.call.stage == "running" and self.call.effect != "read"
 
 
 Plan = Iterator[e.Event | Job]

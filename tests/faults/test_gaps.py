@@ -199,3 +199,15 @@ async def test_losing_the_channel_cancels_no_write_and_the_report_comes_by_direc
     await world.channel(ALICE).shows(DONE)
     assert "I can no longer post" in world.channel(ALICE).text
     assert deployed(world) == ["first"]
+
+
+async def test_an_idempotent_call_that_waits_to_run_again_does_not_outlast_the_loss_of_the_channel(world):
+    await start(world, AUTOMATIC.replace('approval = "auto"', 'approval = "auto", effect = "idempotent"'))
+    world.claude.when("", TWO_WRITES)
+    write = world.tools.hold("deploy")
+    await world.ask("ship both")
+    await write.reached()
+    world.remove_bot(OPS)
+    await restart_without_waiting(world)
+    await world.channel(ALICE).shows("with an unknown outcome")
+    assert deployed(world) == ["first"]
