@@ -191,7 +191,12 @@ def _check_settings(key: str, tool: ToolSettings, config: Config) -> Faults:
         yield from _check_exists(f"{key}.rules[{index}].approval", rule.approval, approvals, "approval policy")
         for argument, schema in rule.when.items():
             yield from _check_json_schema(f"{key}.rules[{index}].when.{argument}", schema)
+    overs: dict[object, str] = {}
     for index, cap in enumerate(tool.caps):
+        # An approval to pass a cap is kept under the cap's limit, so one limit cannot have two policies.
+        limit = cap.sum, frozenset(cap.by), cap.per, cap.max
+        if overs.setdefault(limit, cap.over) != cap.over:
+            yield f"{key}.caps[{index}] differs from an earlier cap only in over: remove one, or change its max."
         if cap.over == "auto":
             yield f'{key}.caps[{index}].over is "auto", so it would cap nothing: write "deny", "ask" or a policy.'
         yield from _check_exists(f"{key}.caps[{index}].over", cap.over, approvals, "approval policy")

@@ -100,6 +100,7 @@ MALFORMED = [
     ('caps = [{ max = 1, per = "1h", summ = "cents" }]', 'caps.*did you mean "sum"'),
     ('caps = [{ max = 1, per = "1h", over = "auto" }]', "caps.*over .*would cap nothing"),
     ('caps = [{ max = 1, per = "1h", over = "finance" }]', "caps.*over .*no such approval policy"),
+    ('caps = [{ max = 1, per = "1h" }, { max = 1, per = "60m", over = "ask" }]', "caps.*only in over"),
     ("caps = [%s]" % ('{ max = 1, per = "1h" },' * 11), "caps .*10"),
 ]
 
