@@ -17,6 +17,7 @@ from pipelines.tools.base import Json
 MAX_NOTE = 600  # characters
 MAX_COMPARED_LINES = 2_000  # comparing takes quadratic time at worst
 PREVIEW_CHANGED = ":warning: The preview changed after the approval, so this did not run and is asked again."
+_CHANGED_AFTER_START = ":warning: The preview changed after the approval, perhaps because the first attempt worked."
 _IN_FILE = "The whole preview is in the file preview.txt, in the thread."
 
 
@@ -86,7 +87,7 @@ def past_cap(use: CapUse, card: Card) -> str:
 def reason_for_asking_again(card: Card) -> str:
     """Why a card follows one that was approved, in mrkdwn. It is empty for a call's first card."""
     if card.preview_has_changed:
-        return PREVIEW_CHANGED
+        return _CHANGED_AFTER_START if card.starts else PREVIEW_CHANGED
     if not (card.terms and card.terms.over):
         return ""
     earlier = card.replaces

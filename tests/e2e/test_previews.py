@@ -196,3 +196,16 @@ async def test_run_again_is_held_to_the_preview_that_was_approved(world):
     assert sorted(refunded(world)) == ["o1", "o1", "o2"]
     assert "1 with an unknown outcome" in paid_out.text
     assert "unknown" in world.claude.requests[-1].last
+
+
+async def test_a_call_that_was_started_and_is_asked_about_again_is_not_said_not_to_have_run(world):
+    await open_shop(world, PREVIEW + 'effect = "idempotent"')
+    write = world.tools.hold("refund")
+    thread = await ask_refunds(world, o1=1)
+    await thread.click("Approve")
+    await write.reached()
+    set_orders(world, o1="o1 is refunded")
+    await restart_without_waiting(world)
+    again = await thread.card(CHANGED)
+    assert "was started before and may have taken effect" in again.text
+    assert "did not run" not in again.text

@@ -93,7 +93,7 @@ class Cards(Fold):
 
     def _warning_for(self, call: Call) -> CardWarning:
         assert self._state.run
-        if self._state.unsure and call.signature in self._state.unsure:
+        if call.is_started_write or (self._state.unsure and call.signature in self._state.unsure):
             return "unsure"
         earlier = self.latest_for.get(call)
         if earlier and earlier.definition != call.definition:
