@@ -141,6 +141,8 @@ class PreviewRunner:
         except Exception as error:
             reason = str(error) if isinstance(error, ToolError) else describe(error)
             return t.Preview(tool=name, text=cut(self.secrets.mask(reason), MAX_ERROR_BYTES))
+        except asyncio.CancelledError:  # nobody reads this if we cancelled it; otherwise the tool did so itself
+            return t.Preview(tool=name, text="It was cancelled.")
         text = self.secrets.mask(output.text)
         return t.Preview(tool=name, text=cut(text, room), digest=digest(text))
 

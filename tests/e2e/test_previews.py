@@ -6,6 +6,7 @@ from tests.support.shop import (
     AUTO,
     DONE,
     PREVIEW,
+    SHOP,
     ask_refunds,
     audit,
     open_shop,
@@ -209,3 +210,21 @@ async def test_a_call_that_was_started_and_is_asked_about_again_is_not_said_not_
     again = await thread.card(CHANGED)
     assert "was started before and may have taken effect" in again.text
     assert "did not run" not in again.text
+
+
+async def test_a_preview_that_cancels_itself_has_failed(world):
+    world.write(
+        "cancelling.py",
+        '''
+        import asyncio
+
+        async def order(order: str) -> str:
+            """Show an order."""
+            raise asyncio.CancelledError
+        ''',
+    )
+    await open_shop(world, PREVIEW, SHOP.replace("shop_tools:order", "cancelling:order"))
+    thread = await ask_refunds(world, o1=1)
+    await thread.click("Approve", on="The preview failed")
+    await thread.shows(DONE)
+    assert refunded(world) == ["o1"]
