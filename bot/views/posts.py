@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from bot.slack import blocks as b
 from bot.slack.blocks import Piece
-from bot.slack.lengths import chunks, clip
+from bot.slack.lengths import chunks, clip, units
 from bot.slack.markdown import defuse, people_in, with_plain_names
 from bot.slack.notifications import Mrkdwn, gist
 from bot.slack.prose import prose
@@ -24,6 +24,7 @@ from pipelines.tools.base import Json
 
 DRAFT = "Draft for review"
 MAX_LISTED = 40
+ROOM_FOR_REPORT = 7_500  # characters; each heading past that still gets one call, and all must fit one message
 MAX_QUOTED = 300  # characters of a request, on a copy
 _WHY_DIRECT = {
     "refused": "I can no longer post in <{url}|your thread>, so this comes to you here.",
@@ -221,12 +222,12 @@ def _failure(run: Run) -> list[Piece]:
         case _:
             title = "I could not finish"
             text = f":warning: *{title}.* {escape(clip(root.reason, 800))}"
-    report = _report(listed) or (["No action had begun."] if run.stop else [])
+    report = _report(listed, ROOM_FOR_REPORT - units(text)) or (["No action had begun."] if run.stop else [])
     blocks = [*b.sections("\n".join([text, *report])), b.context(_figures(run))]
     return [Piece(blocks, f"{title}: {root.reason}" if root.ending == "error" and root.reason else title)]
 
 
-def _report(calls: Sequence[Call]) -> list[str]:
+def _report(calls: Sequence[Call], characters: int) -> list[str]:
     """What did and did not happen. Writes are shown with their arguments, and reads that ran are counted."""
     groups = {
         "Cut short, with an unknown outcome (check these)": [c for c in calls if c.status in ("unknown", "skipped")],
@@ -246,7 +247,10 @@ def _report(calls: Sequence[Call]) -> list[str]:
             continue
         fits_one_line = len(items) in (1, len(reads))
         shown = items[: max(room, 3)]
+        while len(shown) > 1 and sum(map(units, shown)) > characters:  # escaping can make a call five times as long
+            shown.pop()
         room -= len(shown)
+        characters -= sum(map(units, shown))
         if left_out := len(items) - len(shown):
             shown.append(f"and {left_out} more, in `touchline audit`")
         if fits_one_line:

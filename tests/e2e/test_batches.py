@@ -2,6 +2,7 @@
 
 import pytest
 
+from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALICE, BOB, CAROL
 from tests.support.shop import DONE, PREVIEW, ask_refunds, audit, open_shop, orders, refunded, rows_say, set_orders
 from tests.support.timers import restart_without_waiting
@@ -181,3 +182,12 @@ async def test_more_than_a_hundred_calls_make_several_batches_that_show_every_ro
     await thread.shows("Actions: 134 ran · 67 did not run")
     assert refunded(world) == [f"o{number}" for number in (*range(1, 68), *range(135, 202))]
     assert len(world.slack.called("chat.update")) < 30
+
+
+async def test_the_report_of_a_stopped_batch_fits_one_post_once_it_is_escaped(world):
+    await open_shop(world)
+    world.claude.when("", Reply(calls=[("refund", {"order": f"{row}{'&' * 150}"}) for row in range(20)]))
+    thread = await world.ask("go")
+    await thread.click("Stop run")
+    await thread.shows("more, in `touchline audit`")
+    assert not world.slack.refusals
