@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
 from pydantic_core import from_json, to_json
@@ -123,9 +123,12 @@ async def _read_lines(client: "Client", body: Json, reader: "_StreamReader") -> 
     content = to_json(body)
     with _signing(client):
         response = await client.post("/v1/messages", content=content, cast_to=httpx2.Response, stream=True)
+    # Each token passes through this loop, so httpx's decoders are left out unless there is something to decode.
+    is_compressed = "content-encoding" in response.headers
+    chunks = response.aiter_bytes() if is_compressed else cast(httpx2.AsyncByteStream, response.stream)
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
-            async for chunk in response.aiter_bytes():
+            async for chunk in chunks:
                 reader.feed(chunk)
     finally:
         await response.aclose()

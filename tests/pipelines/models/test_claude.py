@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientSession, test_utils, web
 
 from bot.sandbox.claude import Reply
 from pipelines import Agent, Claude, Goalkeeper, Msg, UserInterruptEvent
@@ -447,3 +447,23 @@ async def test_an_expired_container_is_dropped_with_all_the_work_that_was_pendin
     api.when("", paused_in_container(), HttpError(400, "The container has expired"), "Found anew.")
     assert (await searcher().reply("Go")).text == "Found anew."
     assert "container" not in api.requests[-1].body and "srvtoolu" not in str(api.requests[-1].messages)
+
+
+async def test_a_reply_that_a_gateway_has_compressed_is_read(api, monkeypatch):
+    upstream = api.environment()["ANTHROPIC_BASE_URL"]
+
+    async def compress(request):
+        headers = {name: value for name, value in request.headers.items() if name.lower() != "host"}
+        async with ClientSession(upstream) as session:
+            reply = await session.post(request.path, data=await request.read(), headers=headers)
+            response = web.Response(body=await reply.read(), content_type="text/event-stream")
+        response.enable_compression(web.ContentCoding.gzip)
+        return response
+
+    app = web.Application()
+    app.router.add_post("/v1/messages", compress)
+    api.when("", "All is well.")
+    async with test_utils.TestServer(app) as gateway:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", str(gateway.make_url("")))
+        seen = await run(Agent("ops"), GO)
+    assert "".join(event.delta for event in only(e.TextDeltaEvent, seen)) == "All is well."
