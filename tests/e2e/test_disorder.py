@@ -3,6 +3,7 @@
 import json
 import math
 
+from bot.sandbox import workspace
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALICE, BOB, ONCALL, OPS
 from tests.support.claude import Held, assign, call, steps
@@ -20,7 +21,8 @@ def withhold(world, text):
 
     async def deliver():
         dispatcher.skip = lambda event: False
-        await dispatcher.send({"type": "event_callback", "team_id": "T0", "event_id": "Late", "event": events[0]})
+        envelope = {"type": "event_callback", "team_id": workspace.TEAM, "event_id": "Late"}
+        await dispatcher.send(envelope | {"event": events[0]})
 
     return deliver
 
