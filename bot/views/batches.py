@@ -1,5 +1,6 @@
 """A batch: its rows, which are posted once, and its foot, which is drawn again as they are decided and run."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -24,6 +25,7 @@ from pipelines.engine.records import signature
 from pipelines.tools.base import Json
 
 MAX_NOTE_IN_ROW = 200  # characters
+MAX_TOTAL = 200  # characters
 MAX_INLINE_ARGUMENTS = 12
 ELEMENTS_PER_MESSAGE = 100  # a row and its preview are two
 ROOM_FOR_ENDINGS = 2_000  # characters
@@ -88,14 +90,30 @@ def row_summary(batch: Batch, card: Card) -> tuple[str, str]:
 def _total(batch: Batch, argument: str) -> tuple[str, str]:
     """The total, and a remark if it could mislead."""
     numbers = [as_number(card.arguments.get(argument)) for card in batch.cards]
-    total = sum((number for number in numbers if number is not None), Decimal(0))
+    by_currency: dict[str, Decimal] = defaultdict(Decimal)
+    for card, number in zip(batch.cards, numbers, strict=True):
+        currency = currency_of(batch.title, argument) or _currency_argument(card)
+        by_currency[currency] += number or 0
     remark = ""
     if negative := sum(number is not None and number < 0 for number in numbers):
         remark += f", with {negative} negative"
     if missing := numbers.count(None):
         remark += f", leaving out {missing} with no amount"
-    amount = clip(show_amount(total, as_cents=argument in cents_arguments(batch.title)), 40)
-    return f"{amount} {currency_of(batch.title, argument)}".rstrip(), remark
+    as_cents = argument in cents_arguments(batch.title)
+    amounts = []
+    for currency, total in by_currency.items():
+        amount = clip(show_amount(total, as_cents=as_cents), 40)
+        amounts.append(f"{amount} {currency}".rstrip())
+    return clip(" + ".join(amounts), MAX_TOTAL), remark
+
+
+def _currency_argument(card: Card) -> str:
+    """The model wrote the value, so it is shown in a heading only if it has the form of a currency's code."""
+    currency = card.arguments.get("currency")
+    if currency is None:
+        return ""
+    is_code = isinstance(currency, str) and re.fullmatch(r"[A-Za-z]{3}", currency)
+    return currency.upper() if is_code else "in other currencies"
 
 
 # The rows

@@ -31,6 +31,30 @@ async def test_approve_all_runs_each_row_once_with_its_own_result_and_audit_row(
     assert trail == [(order, [ALICE], 1) for order in refunded(world)]
 
 
+async def test_a_total_keeps_currencies_apart(world):
+    config = """
+entry = "payer"
+askers = ["everyone"]
+
+[agents.payer]
+instructions = "You pay."
+tools = ["pay"]
+
+[tools.pay]
+description = "Pay."
+title = "Pay {cents:cents} {currency}"
+command = ["echo", "{cents}", "{currency}"]
+args.cents.type = "integer"
+"""
+    amounts = [(100, "usd"), (250, "EUR"), (50, "USD"), (7, "<!here>")]
+    calls = [("pay", {"cents": cents, "currency": currency}) for cents, currency in amounts]
+    world.claude.when("You pay.", Reply(calls=calls))
+    await world.start(config)
+    thread = await world.ask("Pay them.")
+    card = await thread.card()
+    assert "Total: *1.50 USD + 2.50 EUR + 0.07 in other currencies*" in card.text
+
+
 async def test_a_batch_needs_four_calls_under_one_policy(world):
     await open_shop(
         world, f'rules = [{{ when.cents.minimum = 1000, approval = "big" }}]\n[approvals.big]\napprovers = ["{BOB}"]'
