@@ -12,6 +12,7 @@ from tests.support.screen import text_of
 STOP_DELAY = 2
 STOP_DELAY_ON_SILENT_SOCKET = 5.5
 WAKING = 1  # seconds after a freeze in which a call that the replica was about to make reaches the tool
+BACK_TO_BACK = 0.05  # seconds
 
 REPEATED = "repeated writes"
 UNAPPROVED = "unapproved writes"
@@ -190,7 +191,7 @@ class Counts:
     def _was_taken_for_dead(self, write, call):
         """Whether `Run again` was chosen during a freeze of the write's replica, in which Redis had restarted."""
         outages = self._history.faults_of("redis-restart", "restore")
-        for freeze in self._freezes_of(write):
+        for freeze in _joined(self._freezes_of(write)):
             if write.began > freeze.ended + WAKING:
                 continue
             for click in call.clicks:
@@ -240,6 +241,16 @@ class Counts:
         doubles = _count_doubles(remembered)
         yield from [DOUBLED] * doubles
         yield from [DOUBLED_BY_RESTORE] * (_count_doubles(job.thread.posts) - doubles)
+
+
+def _joined(freezes):
+    """A replica that is frozen again as it wakes has no time to connect to Redis, so the two count as one freeze."""
+    periods = []
+    for freeze in sorted(freezes, key=lambda freeze: freeze.began):
+        is_continued = periods and freeze.began - periods[-1].ended < BACK_TO_BACK
+        began = periods.pop().began if is_continued else freeze.began
+        periods.append(Period(began=began, ended=freeze.ended))
+    return periods
 
 
 def _first_write(call):
