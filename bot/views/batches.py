@@ -25,7 +25,7 @@ from pipelines.engine.records import signature
 from pipelines.tools.base import Json
 
 MAX_NOTE_IN_ROW = 200  # characters
-MAX_TOTAL = 200  # characters
+MAX_TOTAL_LENGTH = 200  # characters
 MAX_INLINE_ARGUMENTS = 12
 ELEMENTS_PER_MESSAGE = 100  # a row and its preview are two
 ROOM_FOR_ENDINGS = 2_000  # characters
@@ -91,8 +91,9 @@ def _total(batch: Batch, argument: str) -> tuple[str, str]:
     """The total, and a remark if it could mislead."""
     numbers = [as_number(card.arguments.get(argument)) for card in batch.cards]
     by_currency: dict[str, Decimal] = defaultdict(Decimal)
+    currency_in_title = currency_of(batch.title, argument)
     for card, number in zip(batch.cards, numbers, strict=True):
-        currency = currency_of(batch.title, argument) or _currency_argument(card)
+        currency = currency_in_title or _currency_argument(card)
         by_currency[currency] += number or 0
     remark = ""
     if negative := sum(number is not None and number < 0 for number in numbers):
@@ -104,7 +105,7 @@ def _total(batch: Batch, argument: str) -> tuple[str, str]:
     for currency, total in by_currency.items():
         amount = clip(show_amount(total, as_cents=as_cents), 40)
         amounts.append(f"{amount} {currency}".rstrip())
-    return clip(" + ".join(amounts), MAX_TOTAL), remark
+    return clip(" + ".join(amounts), MAX_TOTAL_LENGTH), remark
 
 
 def _currency_argument(card: Card) -> str:

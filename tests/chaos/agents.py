@@ -5,7 +5,7 @@ import re
 import sys
 import time
 
-from bot.runtime import asides
+from bot.context import briefing
 from bot.sandbox.claude import Reply
 from bot.sandbox.limits import objects
 from tests.support.claude import assign, call
@@ -73,8 +73,9 @@ class Agents:
             return Reply("verdict: pass", pace=pace)
         if "You deploy." in conversation.system:
             return self._deploy(conversation)
-        # A request that a restore lost can be delivered again while a later one waits at its card.
-        if asides.INSTRUCTIONS in conversation.system:
+        # A request that a restore lost can be delivered again while a later one waits at its card. It then
+        # becomes an aside, which must not give the later request's answer.
+        if briefing.INSTRUCTIONS in conversation.system:
             return Reply("The team is waiting for an approval.", pace=pace)
         return self._lead(conversation, pace)
 

@@ -12,7 +12,7 @@ from tests.support.screen import text_of
 STOP_DELAY = 2
 STOP_DELAY_ON_SILENT_SOCKET = 5.5
 WAKING = 1  # seconds after a freeze in which a call that the replica was about to make reaches the tool
-BACK_TO_BACK = 0.05  # seconds
+BACK_TO_BACK = 0.05  # two freezes with fewer seconds between them count as one
 
 REPEATED = "repeated writes"
 UNAPPROVED = "unapproved writes"
