@@ -19,10 +19,11 @@ UNAPPROVED = "unapproved writes"
 AFTER_STOP = "writes that began after a stop"
 OVERLAPPING = "writes that ran beside themselves"
 PAST_CAP = "writes past a cap"
-LOST = "lost messages and clicks"
+LOST = "lost requests"
+LOST_CLICK = "lost clicks"
 DOUBLED = "doubled posts"
 UNFINISHED = "unfinished threads"
-VIOLATIONS = (REPEATED, UNAPPROVED, AFTER_STOP, OVERLAPPING, PAST_CAP, LOST, DOUBLED, UNFINISHED)
+VIOLATIONS = (REPEATED, UNAPPROVED, AFTER_STOP, OVERLAPPING, PAST_CAP, LOST, LOST_CLICK, DOUBLED, UNFINISHED)
 
 AFTER_STOP_ON_WAKING = "writes after a stop, made on waking by a replica that froze before the stop could reach it"
 OVERLAPPING_UNSEEN = "writes run again beside a frozen replica that had lost its connection to Redis"
@@ -234,7 +235,7 @@ class Counts:
         for click in job.unanswered_clicks:
             is_undone = self._history.is_lost_in_restore(click) or self._history.is_forgotten_post(click.post_ts)
             if click.is_acknowledged and not is_undone:
-                yield LOST
+                yield LOST_CLICK
 
     def _judge_posts(self, job):
         remembered = [post for post in job.thread.posts if not self._history.is_forgotten_post(post["ts"])]
@@ -300,6 +301,7 @@ def _describe(job, findings, history):
         for write in call.writes:
             ending = f"{'completed' if write.completed else 'cut short'} at {write.ended - start:.2f}"
             events.append((write.began, f"WRITE: {call.tool} {call.service} on replica {write.pid}, {ending}"))
+    events += [(click.sent, f"UNANSWERED click: {click.what}") for click in job.unanswered_clicks]
     heading = f"--- {job.name} {job.thread.channel}:{job.thread.ts} {dict(findings)}"
     return _timeline(heading, events, start, history)
 

@@ -122,7 +122,8 @@ class Job:
     name: str
     thread: Thread | None = None
     requests: list[Request] = field(default_factory=list)
-    unanswered_clicks: list[Click] = field(default_factory=list)  # their cards still showed buttons at the last look
+    # The clicks whose cards still showed buttons at the person's last look, by `card_identity`.
+    open_clicks: dict[tuple, Click] = field(default_factory=dict)
     finished: bool = False
 
     @property
@@ -135,6 +136,18 @@ class Job:
         stops = [stop for request in self.requests for stop in request.stops]
         clicks = [click for call in self.calls for click in call.clicks]
         return messages + stops + clicks
+
+    @property
+    def unanswered_clicks(self):
+        """The clicks whose cards show buttons now. A card can be updated after the person has left."""
+        open_cards = {card_identity(card) for card in self.thread.cards}
+        return [click for identity, click in self.open_clicks.items() if identity in open_cards]
+
+
+def card_identity(card):
+    """A card is decided anew when its buttons change, as when `Run again` appears."""
+    _, stop_button, _ = card.controls["Stop run"]
+    return card.source["ts"], stop_button["value"], tuple(card.controls)
 
 
 class History:

@@ -16,7 +16,7 @@ from bot.thread.policy.new_cards import MIN_ROWS
 from tests.chaos.agents import TOOLS
 from tests.chaos.counts import LOST_BY_RESTORE, LOST_BY_SLACK, has_ended
 from tests.chaos.faults import LONGEST_OUTAGE, OLDEST_BACKUP
-from tests.chaos.history import Call, Click, Input, Job, Request
+from tests.chaos.history import Call, Click, Input, Job, Request, card_identity
 from tests.support.screen import MENTION, Thread, submit_rows
 
 SILENCE = 20  # seconds without news, after which a person takes the thread for stuck
@@ -63,7 +63,6 @@ class Person:
         self._account = account
         self._dice = dice
         self._job = Job(name)
-        self._clicks = {}  # the decision on each card that still shows its buttons
         self._last_text = ""
         self._last_news = time.time()
 
@@ -209,10 +208,9 @@ class Person:
         self._forget_answered_clicks()  # A click can take seconds, and the run may have ended meanwhile.
 
     def _forget_answered_clicks(self):
-        open_cards = {_identity(card) for card in self._job.thread.cards}
-        for identity in self._clicks.keys() - open_cards:
-            self._clicks.pop(identity).took_effect = time.time()
-        self._job.unanswered_clicks = list(self._clicks.values())
+        open_cards = {card_identity(card) for card in self._job.thread.cards}
+        for identity in self._job.open_clicks.keys() - open_cards:
+            self._job.open_clicks.pop(identity).took_effect = time.time()
 
     def _is_silent(self):
         return time.time() > self._last_news + SILENCE
@@ -240,13 +238,13 @@ class Person:
         Cards are answered after a stop too, as by a colleague who has not seen it.
         """
         calls = [self._history.calls[service] for service in _services(card)]
-        click = self._clicks.get(_identity(card))
+        click = self._job.open_clicks.get(card_identity(card))
         if not click or (click.is_acknowledged and self._history.is_lost_in_restore(click)):
             is_outcome = "It happened" in card.controls
             label = self._choose_outcome(calls[0], card) if is_outcome else self._choose_approval(calls)
             if not label:
                 return
-            click = self._clicks[_identity(card)] = Click(what=label, post_ts=card.source["ts"])
+            click = self._job.open_clicks[card_identity(card)] = Click(what=label, post_ts=card.source["ts"])
             for call in calls:
                 call.clicks.append(click)
         if click.is_acknowledged:
@@ -296,9 +294,3 @@ def _services(card):
     """Those of the card's calls, in order. Its text begins with any settled cards that share its post."""
     own_text = re.split(r"asks to run|take effect\?", card.text)[-1]
     return re.findall(r"service: (job-\d+-\d+-[a-z])", own_text)
-
-
-def _identity(card):
-    """A card is decided anew when its buttons change, as when `Run again` appears."""
-    _, stop_button, _ = card.controls["Stop run"]
-    return card.source["ts"], stop_button["value"], tuple(card.controls)
