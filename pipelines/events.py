@@ -25,6 +25,7 @@ class Msg(BaseModel):
     content: str | list[Json]
     role: Literal["request", "update", "context"] = "request"
     time: str = ""
+    user: str = ""  # its author's id. That of a run's first request is given to tools, as `ToolContext.user`
     for_everyone: bool = False  # it reaches every agent of the live run, and not only the leader
     must_be_read: bool = False  # the live run does not end until its leader has read it
 
@@ -152,6 +153,7 @@ class ToolResultEvent(Event, stored_as="ToolResultEvent"):
     uncertain: bool = False  # it failed, but may have had an effect
     files: list[File] = []
     effect: Effect | None = None  # of its tool, for a call that was refused before it began
+    ruling: str = ""  # likewise, the name of its `Ruling`
 
 
 class LateResultEvent(Event, stored_as="LateResultEvent"):
@@ -192,6 +194,7 @@ class RequireUserConfirmEvent(Event, stored_as="RequireUserConfirmEvent"):
     tool_calls: list[ToolCall]
     definition: str = ""
     effect: Effect = "write"
+    ruling: str = ""  # the name of their `Ruling`
 
 
 class RequireExternalExecutionEvent(Event, stored_as="RequireExternalExecutionEvent"):

@@ -97,6 +97,8 @@ ThreadGone
 ContainerLostEvent
 ModelReplyEvent container=""
 Used call_ids=[]
+RequireUserConfirmEvent ruling=""
+ToolResultEvent ruling=""
 """
 
 INPUTS = """
@@ -132,7 +134,7 @@ SlackMsg for_everyone=false
 Terms title="" over=[]
 CapUse key sum=null by=[] max per over left passes=false
 Preview tool text digest=""
-Msg must_be_read=false
+Msg must_be_read=false user=""
 OpenCard choices=null
 LatestRun title status
 Schedule at=0

@@ -6,7 +6,7 @@ well. Each is a card of its own. All of them are checked again as the call start
 
 from itertools import islice
 
-from bot.config.schema import EVERYONE, ApprovalTable, Cap
+from bot.config.schema import EVERYONE, ApprovalTable, Cap, Config
 from bot.thread import rights
 from bot.thread.amounts import show_amount
 from bot.thread.caps import cap_key, describe_cap, shares_of
@@ -17,8 +17,8 @@ from bot.thread.rights import Facts
 from bot.thread.rules import approval_for
 from bot.thread.runs import requester, requests
 from bot.thread.state import ThreadState
-from pipelines.engine.host import Ruling
-from pipelines.engine.records import Call, signature
+from pipelines.engine.host import NOT_VALID, Ruling
+from pipelines.engine.records import Call, Run, signature
 from pipelines.tools.base import Json, Tool, ToolError
 
 _BY_DEFAULT = ApprovalTable()
@@ -32,17 +32,33 @@ def review(state: ThreadState, facts: Facts, call: Call, tool: Tool, arguments: 
     assert state.run
     # Everyone who steered the run counts, or they could borrow the requester's rights.
     if not rights.may_use(state, facts, tool, (msg.user or msg.owner for msg in requests(state.run))):
-        return Ruling("deny", f"Someone who asked for this may not use {tool.name}.")
-    approval = approval_for(state.run, facts.config, call, tool, arguments)
+        by_rules = ruling_name(state.run, facts.config, call, tool, arguments)
+        return Ruling("deny", f"Someone who asked for this may not use {tool.name}.", by_rules)
+    approval = _by_rules(state.run, facts.config, call, tool, arguments)
     if approval == "deny":
-        return Ruling("deny", f"The configuration forbids this call to {tool.name}.")
-    shares_of(facts.config.tool(tool.name).caps, tool, arguments)  # this refuses a call that lacks an amount
+        return Ruling("deny", f"The configuration forbids this call to {tool.name}.", approval)
 
     reached = _caps_reached(state, facts, call, tool.name)
     for cap, left in reached:
         if cap.over == "deny":
-            return Ruling("deny", f"It would exceed a cap of {describe_cap(cap)}, with {show_amount(left)} left.")
-    return Ruling("auto" if approval == "auto" and not reached else "ask")
+            reason = f"It would exceed a cap of {describe_cap(cap)}, with {show_amount(left)} left."
+            return Ruling("deny", reason, approval)
+    return Ruling("auto" if approval == "auto" and not reached else "ask", name=approval)
+
+
+def ruling_name(run: Run, config: Config, call: Call, tool: Tool, arguments: Json) -> str:
+    """What `review` has logged for the call: the word of its tool's rules, whatever `askers` and caps' totals say."""
+    try:
+        return _by_rules(run, config, call, tool, arguments)
+    except ToolError:
+        return NOT_VALID
+
+
+def _by_rules(run: Run, config: Config, call: Call, tool: Tool, arguments: Json) -> str:
+    approval = approval_for(run, config, call, tool, arguments)
+    if approval != "deny":
+        shares_of(config.tool(tool.name).caps, tool, arguments)  # this refuses a call that lacks an amount
+    return approval
 
 
 def is_still_approved(state: ThreadState, facts: Facts, call: Call) -> bool:

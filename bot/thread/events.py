@@ -29,10 +29,9 @@ class Version(BaseModel):
 
 
 class SlackMsg(Msg):
-    """A message, with where it came from in Slack."""
+    """A message, with where it came from in Slack. Its `user` is empty for a bot."""
 
     ts: str = ""
-    user: str = ""  # empty for a bot
     owner: str = ""  # a user or group that stands in for the requester
     version: Version | None = None
     copied: bool = False  # from another thread of the same direct message

@@ -32,6 +32,7 @@ from functools import partial
 from pipelines import events as e
 from pipelines.engine import history
 from pipelines.engine.driver import Driver, Job, Plan
+from pipelines.engine.host import NOT_VALID
 from pipelines.engine.records import Call, Reply, signature
 from pipelines.log import MAX_FILE_BYTES
 from pipelines.tools.base import File, Notice, OutcomeUnknownError, Tool, ToolError, UncertainFailureError, describe
@@ -78,24 +79,28 @@ def _review(call: Call, tool: Tool | None, driver: Driver, notices: Sequence[Not
         return _refused(call, tool, history.MISSED_CORRECTION, "withdrawn")
     try:
         arguments = tool.check(call.arguments)
-        approval, reason = host.review(call, tool, arguments)
+        ruling = host.review(call, tool, arguments)
     except ToolError as error:
-        return _refused(call, tool, host.secrets.clean(str(error)), "error")
+        return _refused(call, tool, host.secrets.clean(str(error)), "error", NOT_VALID)
     exact = e.ToolCall(id=call.id, name=tool.name, input=arguments)
     key = signature(tool.name, arguments)
     if call.stage == "new" and (earlier := state.refused.get(key)):
-        return _refused(call, tool, history.refusal(earlier, "That was decided earlier."), earlier)
-    if approval == "deny":
-        return _refused(call, tool, history.refusal("denied", reason), "denied")
+        return _refused(call, tool, history.refusal(earlier, "That was decided earlier."), earlier, ruling.name)
+    if ruling.approval == "deny":
+        return _refused(call, tool, history.refusal("denied", ruling.reason), "denied", ruling.name)
 
     repeats_unsure_write = call.stage == "new" and key in state.unsure
     was_asked_about = bool(call.definition)
-    if approval == "ask" or repeats_unsure_write or was_asked_about:
+    if ruling.approval == "ask" or repeats_unsure_write or was_asked_about:
         definition = host.definition(tool)
         is_same_call = call.definition == definition and key == call.signature
         if not (is_same_call and host.is_still_approved(call)):
             return e.RequireUserConfirmEvent(
-                reply_id=call.reply.id, tool_calls=[exact], definition=definition, effect=tool.effect
+                reply_id=call.reply.id,
+                tool_calls=[exact],
+                definition=definition,
+                effect=tool.effect,
+                ruling=ruling.name,
             )
     if tool.external:
         return e.RequireExternalExecutionEvent(reply_id=call.reply.id, tool_calls=[exact])
@@ -110,10 +115,11 @@ def _why_missing(call: Call, notices: Sequence[Notice]) -> str:
     return f"There is no tool named {call.asked_for}, or it is unavailable now."
 
 
-def _refused(call: Call, tool: Tool | None, message: str, status: e.Status) -> e.ToolResultEvent:
+def _refused(call: Call, tool: Tool | None, message: str, status: e.Status, ruling: str = "") -> e.ToolResultEvent:
     """The result of a call that may not start. If it was to be run again, its first attempt may have had an effect."""
     result = failed(call, message, status)
     result.effect = tool.effect if tool else None
+    result.ruling = ruling
     result.uncertain = call.is_started_write
     return result
 
@@ -182,7 +188,7 @@ async def _wait_for(work: asyncio.Task[e.ToolResultEvent], call: Call, tool: Too
 async def _run(call: Call, tool: Tool, driver: Driver) -> e.ToolResultEvent:
     secrets = driver.host.secrets
     try:
-        output = await tool.run(deepcopy(call.arguments), driver.host.context(call))
+        output = await driver.host.run_tool(call, tool)
     except OutcomeUnknownError as error:
         return failed(call, secrets.clean(str(error)), "unknown")
     except ToolError as error:

@@ -1,18 +1,26 @@
 """What surrounds a driver: where events go, and what is allowed. By default nothing is kept, and writes ask."""
 
+from copy import deepcopy
 from typing import NamedTuple
 
 from pipelines.engine.records import Call, Reply, Run
 from pipelines.events import Event, LateResultEvent
-from pipelines.tools.base import Approval, Json, Tool, ToolContext
+from pipelines.tools.base import Approval, Json, Output, Tool, ToolContext
 from pipelines.tools.results import Secrets
+
+NOT_VALID = "not valid"  # the ruling that is logged for arguments that fail their schema, or cannot be judged
 
 
 class Ruling(NamedTuple):
-    """What a call needs before it runs. `reason` is told to the model if the call is denied."""
+    """What a call needs before it runs. `reason` is told to the model if the call is denied.
+
+    `name` is the host's own word for the ruling. It is logged with a request for approval or a refusal. A call that
+    starts with neither was automatic, so nothing is logged for it.
+    """
 
     approval: Approval
     reason: str = ""
+    name: str = ""
 
 
 class Host:
@@ -66,6 +74,10 @@ class Host:
 
     def context(self, call: Call) -> ToolContext:
         return ToolContext(call_id=call.id)
+
+    async def run_tool(self, call: Call, tool: Tool) -> Output:
+        """Carry out a call whose start is stored."""
+        return await tool.run(deepcopy(call.arguments), self.context(call))
 
     def limit_reached(self, run: Run, thinking: int) -> str | None:
         """Why the run must ask before another model call, with `thinking` of them under way."""

@@ -130,7 +130,7 @@ def _edit(state: ThreadState, facts: Facts, person: Person, click: Click, card: 
 
     edited = e.ToolCall(id=card.call.id, name=tool.name, input=arguments)
     ask_again = e.RequireUserConfirmEvent(
-        reply_id=card.reply_id, tool_calls=[edited], definition=card.definition, effect=tool.effect
+        reply_id=card.reply_id, tool_calls=[edited], definition=card.definition, effect=tool.effect, ruling=ruling.name
     )
     return PolicyResult(
         [
