@@ -1,24 +1,23 @@
-"""What agents, teams and goalkeepers have in common, and how each runs alone on a log in memory."""
+"""What agents, teams and goalkeepers have in common, and how each runs alone."""
 
-import asyncio
 import inspect
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 from copy import copy
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pipelines import events as e
 from pipelines.engine.driver import Driver, InputError, Plan
-from pipelines.engine.host import Host
 from pipelines.engine.records import Reply
-from pipelines.engine.state import State
+from pipelines.session import INPUTS, Session
 from pipelines.tools.results import MAX_RESULT_BYTES, cut
 
+if TYPE_CHECKING:
+    from pipelines.store import Store
+
 Inputs = e.Msg | e.Event | Sequence[e.Msg | e.Event] | None
-_INPUTS = (e.UserConfirmResultEvent, e.ExternalExecutionResultEvent, e.OutcomeEvent, e.UserInterruptEvent)
 Approve = Callable[[e.ToolCall], bool | Awaitable[bool]]
 
 
@@ -43,7 +42,7 @@ class Participant(ABC):
             raise ValueError(f"{name!r} cannot be a name: it must not be blank or hold a '/'.")
         self.name = name
         self.path = name
-        self._session: _Session | None = None
+        self._session: Session | None = None
 
     @abstractmethod
     def plan(self, reply: Reply, driver: Driver) -> Plan: ...
@@ -75,7 +74,19 @@ class Participant(ABC):
     def restored(self, log: Iterable[e.Event] = ()) -> Self:
         """A copy that holds the conversation of this log: by default, a new one."""
         twin = copy(self)
-        twin._session = _Session(twin, log)
+        twin._session = Session(twin, log)
+        return twin
+
+    async def opened(self, store: "Store", conversation: str) -> Self:
+        """A copy that holds this conversation of the store, and stores all that happens in it. It may be a new one."""
+        from pipelines.store import StoredSession
+
+        if not isinstance(conversation, str) or not conversation:
+            raise ValueError(f"{conversation!r} cannot name a conversation: give some text, such as a ticket's id.")
+        twin = copy(self)
+        session = StoredSession(twin, store, conversation)
+        await session.refresh()
+        twin._session = session
         return twin
 
     def send(self, inputs: Inputs) -> None:
@@ -85,24 +96,30 @@ class Participant(ABC):
             items = inputs
         elif inputs is not None:
             items = [inputs]
-        self._own_session().driver.send(*map(_input, items))
+        self._own_session().send(map(_input, items))
 
-    async def reply_stream(self, inputs: Inputs = None) -> AsyncGenerator[e.Event, None]:
+    def reply_stream(self, inputs: Inputs = None) -> AsyncGenerator[e.Event, None]:
         """Yield every participant's events until all have finished or parked."""
+        return self._stream(lambda: self.send(inputs))
+
+    async def _stream(self, send_inputs: Callable[[], None]) -> AsyncGenerator[e.Event, None]:
         session = self._own_session()
-        driver = session.driver
-        if session.listening:
+        if session.is_reader_waiting:
             raise InputError(
                 f"{self.name} is replying. Steer it with send(), or use restored() for another conversation."
             )
-        self.send(inputs)
+        await session.begin_stream()
+        driver = session.driver
         reader = object()  # it tells this stream from a later one, which takes over
-        session.reader = reader
-        driver.halted = False
-        driver.failure = None
+        session.reader = session.reader or reader  # an open stream is taken over only if the inputs are accepted
         try:
+            send_inputs()
+            session.reader = reader
+            driver.halted = False
+            driver.failure = None
             driver.advance()
             while session.reader is reader:
+                await session.save()
                 if session.unread:
                     yield session.unread.popleft()
                 elif driver.failure:
@@ -112,14 +129,19 @@ class Participant(ABC):
                 else:
                     await session.listen()
         finally:
-            if session.reader is reader:  # with nobody reading, nothing new may start
-                driver.halt()
+            if session.reader is reader:
+                session.reader = None
+                await session.end_stream()
 
-    async def reply(self, text: str, *, approve: Approve | None = None, name: str = "user") -> Result:
+    async def reply(self, text: str, *, approve: Approve | None = None, name: str = "user", user: str = "") -> Result:
         """Ask, and wait for the end. Without `approve`, a call that needs approval is denied."""
-        if parked := self._why_parked():  # the message would sit unread behind the request
-            raise InputError(f"{parked} Answer the events in `waiting`, or send a UserInterruptEvent.")
-        async with aclosing(self.reply_stream(e.Msg(name=name, content=text))) as events:
+
+        def ask() -> None:
+            if parked := self._why_parked():  # the message would sit unread behind the request
+                raise InputError(f"{parked} Answer the events in `waiting`, or send a UserInterruptEvent.")
+            self.send(e.Msg(name=name, content=text, user=user))
+
+        async with aclosing(self._stream(ask)) as events:
             async for event in events:
                 if isinstance(event, e.RequireUserConfirmEvent):
                     for call in event.tool_calls:
@@ -144,56 +166,14 @@ class Participant(ABC):
         asked = [f"{type(event).__name__} for {call.name}" for event in self.waiting for call in _asked_about(event)]
         return f"The run is parked on {', '.join(dict.fromkeys(asked))}." if asked else ""
 
-    def _own_session(self) -> "_Session":
-        self._session = self._session or _Session(self, ())
+    def _own_session(self) -> Session:
+        self._session = self._session or Session(self, ())
         return self._session
-
-
-class _Session(Host):
-    """The host of a participant that runs alone. It keeps the log in memory, and queues events for the reader."""
-
-    def __init__(self, entry: Participant, log: Iterable[e.Event]) -> None:
-        self.log = list(log)
-        self.unread: deque[e.Event] = deque()
-        self.news = asyncio.Event()
-        self.listening = False
-        self.reader: object = None
-        self.driver = Driver(entry, State(), self)
-        self.driver.halted = True
-        for event in self.log:
-            if not isinstance(event, e.Event):
-                raise TypeError(f"A log holds events, not {type(event).__name__}. Read records with log.decode.")
-            self.driver.state.apply(event)
-
-    async def listen(self) -> None:
-        self.news = asyncio.Event()  # a new one, since each stream may be on another loop
-        self.listening = True
-        try:
-            await self.news.wait()
-        finally:
-            self.listening = False
-
-    def record(self, event: e.Event) -> None:
-        self.log.append(event)
-        if not isinstance(event, (e.MessageEvent, e.ExtraSpendEvent, *_INPUTS)):
-            self.unread.append(event.model_copy(deep=True))  # the reader may edit it, but not the log
-            self.news.set()
-
-    def show(self, reply: Reply, delta: str) -> None:
-        self.unread.append(e.TextDeltaEvent(reply_id=reply.id, delta=delta))
-        self.news.set()
-
-    def changed(self) -> None:
-        self.news.set()
-
-    def late(self, event: e.LateResultEvent) -> None:
-        self.driver.append(event)
-        self.driver.advance()
 
 
 def _input(given: object) -> e.Event:
     """A copy for the log. What could never be stored or sent is refused here, or it would spoil every later run."""
-    if not isinstance(given, (e.Msg, *_INPUTS)):
+    if not isinstance(given, (e.Msg, *INPUTS)):
         raise InputError(f"A {type(given).__name__} is not an input. For text, pass Msg(name=…, content=…).")
     try:
         given.model_dump_json()
