@@ -1,17 +1,9 @@
 """`touchline audit`: print a row for each tool call."""
 
-import math
-import re
-import time
 from collections.abc import AsyncIterator
-from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from pydantic import TypeAdapter
-
-from bot.cli.output import Format, Row, line, moment, print_rows, warn
-from bot.config.schema import SECONDS, Seconds
-from bot.errors import SetupError
+from bot.cli.output import Format, Row, moment, print_rows, warn
 from bot.reports.audit import Filter, Trail, audit_threads
 from bot.storage.database import Database
 from bot.thread.inputs import ThreadId
@@ -59,32 +51,3 @@ def audit_row(trail: Trail, thread: ThreadId, zone: ZoneInfo) -> Row:
         "preview": trail.preview,
         "note_for_approver": trail.agent_note,
     }
-
-
-def parse_filter(
-    zone: ZoneInfo, since: str | None, until: str | None, channel: str | None, user: str | None, tool: str
-) -> Filter:
-    """The filter that the command's flags describe."""
-    _require_id("--channel", channel, initials="CGD")
-    _require_id("--user", user, initials="UWS")
-    start = 0 if since is None else _parse_time("--since", since, zone)
-    end = math.inf if until is None else _parse_time("--until", until, zone)
-    return Filter(start, end, channel, user, tool)
-
-
-def _require_id(flag: str, given: str | None, initials: str) -> None:
-    """A name in place of an id would match nothing, which would look like a clean record."""
-    if given is not None and not re.fullmatch(f"[{initials}][A-Z0-9]+", given):
-        raise SetupError(f'{flag} is "{line(given)}": give an id, such as {initials[0]}0123ABCD.')
-
-
-def _parse_time(flag: str, text: str, zone: ZoneInfo) -> float:
-    try:
-        if text.endswith(tuple(SECONDS)):
-            return time.time() - TypeAdapter[float](Seconds).validate_python(text)
-        given = datetime.fromisoformat(text)
-        return given.replace(tzinfo=given.tzinfo or zone).timestamp()
-    except ValueError:
-        raise SetupError(
-            f'{flag} is "{line(text)}": write 2026-01-31, 2026-01-31T09:00, or an age such as 7d.'
-        ) from None

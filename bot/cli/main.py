@@ -37,6 +37,11 @@ NoAgentView = Annotated[bool, Parameter(help="Leave out Slack's agent view, so t
 Thread = Annotated[str, Parameter(help="An id from `runs list`, CHANNEL:TS, the thread's ts, or a Slack link.")]
 Server = Annotated[str, Parameter(help='The NAME of an [mcp.NAME] that has auth = "oauth".')]
 Format = Annotated[Literal["table", "jsonl", "csv"], Parameter(help="JSON Lines and CSV suit other programs.")]
+Since = Annotated[str | None, Parameter(help="From this date or time, or this long ago, such as 7d.")]
+Until = Annotated[str | None, Parameter(help="Before this date or time, or this long ago.")]
+Channel = Annotated[str | None, Parameter(help="In this channel, by id.")]
+Ending = Literal["completed", "passed", "exhausted", "impossible", "interrupted", "error"]
+Unended = Literal["running", "waiting", "queued", "set aside", "unreadable"]
 
 runs = App(name="runs", help="List, read, stop and forget threads.")
 app.command(runs)
@@ -148,21 +153,37 @@ def list_threads(
     *,
     config: ConfigFile = None,
     limit: Annotated[int, Parameter(help="How many threads.", validator=validators.Number(gte=1))] = 20,
+    channel: Channel = None,
+    user: Annotated[str | None, Parameter(help="With a run that this user asked for, by id.")] = None,
+    ending: Annotated[Literal[Ending, Unended] | None, Parameter(help="Whose latest run is in this state.")] = None,
+    since: Since = None,
+    until: Until = None,
+    format: Format = "table",
 ) -> None:
-    """List the latest threads, newest first, each with its latest run."""
+    """List the latest threads, newest first, each with its first request and its whole cost."""
     from bot.cli import data, runs
+    from bot.reports.scope import parse_scope
 
     zone = data.zone_of(config)
-    data.with_database(config, lambda database: runs.list_threads(database, zone, limit))
+    scope = parse_scope(zone, since, until, channel, user)
+    data.with_database(config, lambda database: runs.list_threads(database, zone, limit, scope, ending, format))
 
 
 @runs.command
-def show(thread: Thread, /, *, config: ConfigFile = None) -> None:
-    """Print a thread's transcript, tool calls and results included."""
+def show(
+    thread: Thread,
+    /,
+    *,
+    config: ConfigFile = None,
+    format: Annotated[
+        Literal["text", "json", "jsonl"], Parameter(help="JSON is one object, and JSON Lines one for each step.")
+    ] = "text",
+) -> None:
+    """Print a thread's transcript, with tool calls, results and each step's cost."""
     from bot.cli import data, runs
 
     zone = data.zone_of(config)
-    data.with_database(config, lambda database: runs.show(database, zone, thread))
+    data.with_database(config, lambda database: runs.show(database, zone, thread, format))
 
 
 @runs.command
@@ -186,17 +207,19 @@ def audit(
     *,
     config: ConfigFile = None,
     format: Format = "table",
-    since: Annotated[str | None, Parameter(help="From this date or time, or this long ago, such as 7d.")] = None,
-    until: Annotated[str | None, Parameter(help="Before this date or time, or this long ago.")] = None,
-    channel: Annotated[str | None, Parameter(help="In this channel, by id.")] = None,
+    since: Since = None,
+    until: Until = None,
+    channel: Channel = None,
     user: Annotated[str | None, Parameter(help="Asked for or decided by this user, by id.")] = None,
     tool: Annotated[str, Parameter(help="Of this tool, by name or glob.")] = "*",
 ) -> int:
     """Print each tool call: who asked, who approved, and what ran."""
     from bot.cli import audit, data
+    from bot.reports.audit import Filter
+    from bot.reports.scope import parse_scope
 
     zone = data.zone_of(config)
-    wanted = audit.parse_filter(zone, since, until, channel, user, tool)
+    wanted = Filter(**vars(parse_scope(zone, since, until, channel, user)), tool=tool)
     return data.with_database(config, lambda database: audit.audit(database, zone, wanted, format))
 
 
@@ -204,13 +227,20 @@ def audit(
 def usage(
     *,
     config: ConfigFile = None,
-    by: Annotated[Literal["month", "day", "channel", "user", "agent"], Parameter(help="What a row is.")] = "month",
+    by: Annotated[
+        Literal["month", "week", "day", "channel", "user", "agent"], Parameter(help="What a row is.")
+    ] = "month",
+    since: Since = None,
+    until: Until = None,
     format: Format = "table",
 ) -> None:
     """Print model calls, tokens and cost."""
     from bot.cli import data, usage
+    from bot.reports.scope import parse_scope
 
-    data.with_database(config, lambda database: usage.usage(database, by, format))
+    zone = data.zone_of(config)
+    scope = parse_scope(zone, since, until)
+    data.with_database(config, lambda database: usage.usage(database, by, format, scope, zone))
 
 
 @app.command

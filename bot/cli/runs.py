@@ -1,16 +1,16 @@
 """`touchline runs`: list, show, stop and forget threads."""
 
 import asyncio
-import re
 import time
 import uuid
 from collections.abc import AsyncIterator
-from urllib.parse import parse_qs
+from typing import Literal
 from zoneinfo import ZoneInfo
 
-from bot.cli.output import Row, as_json, line, moment, print_rows, warn
+from bot.cli.output import Format, Row, as_json, line, moment, print_rows, warn
 from bot.errors import SetupError
 from bot.reports.logs import UnreadableError, reading
+from bot.reports.scope import Scope, id_parts
 from bot.reports.threads import ThreadSummary, latest_threads, thread_status
 from bot.reports.transcript import Step, transcript
 from bot.slack.lengths import clip
@@ -23,54 +23,87 @@ from bot.thread.inputs import Stop, ThreadId
 from bot.thread.runs import requests
 from bot.thread.state import ThreadState
 from pipelines.engine.records import Run
+from pipelines.events import Usage
 
-_COLUMNS = ("thread", "began", "state", "asked_by", "usd", "request")
+_COLUMNS = ("thread", "began", "state", "asked_by", "usd", "runs", "request")
 _TIMEOUT = 3 * LEASE  # long enough for another replica to take over from one that has died
 _POLL = 0.05
-_PERMALINK = re.compile(r"/archives/(?P<channel>\w+)/p(?P<seconds>\d+)(?P<micros>\d{6})\b/?\??(?P<query>[^#\s]*)")
 
 
-async def list_threads(database: Database, zone: ZoneInfo, limit: int) -> None:
-    latest = await latest_threads(database, limit)
+async def list_threads(
+    database: Database, zone: ZoneInfo, limit: int, scope: Scope, status: str | None, format: Format
+) -> None:
+    latest = await latest_threads(database, limit, scope, status)
 
     async def rows() -> AsyncIterator[Row]:
         for summary in latest.summaries:
-            yield _row(summary, zone)
+            yield _row(summary, zone, is_whole=format != "table")
 
-    await print_rows(rows(), _COLUMNS)
-    if latest.total > limit:
-        warn(f"These are the {limit} of {latest.total} threads that were last at work: raise --limit for more.")
+    await print_rows(rows(), _COLUMNS, format)
+    if latest.unread:
+        warn(f"These were last at work. {latest.unread} more were not looked at: raise --limit for those.")
 
 
-def _row(summary: ThreadSummary, zone: ZoneInfo) -> Row:
+def _row(summary: ThreadSummary, zone: ZoneInfo, *, is_whole: bool) -> Row:
     row: dict[str, object] = dict.fromkeys(_COLUMNS)
     row["thread"] = str(summary.thread)
     row["state"] = summary.status
-    if run := summary.run:
-        row["began"] = moment(run.began, zone)
-        row["asked_by"] = run.asked_by
-        row["usd"] = run.usd
-        row["request"] = clip(" ".join(run.request.split()), 60)
+    if summary.runs:
+        first = summary.runs[0]
+        row["began"] = moment(summary.began, zone)
+        row["asked_by"] = first.asked_by
+        row["runs"] = len(summary.runs)
+        row["usd"] = round(float(sum(run.cost for run in summary.runs)), 6)
+        row["request"] = first.title if is_whole else clip(first.title, 60)
     return row
 
 
-async def show(database: Database, zone: ZoneInfo, name: str) -> None:
+async def show(database: Database, zone: ZoneInfo, name: str, format: Literal["text", "json", "jsonl"]) -> None:
     store = ThreadStore(database)
     thread = await find(database, name)
     state = ThreadState()
+    steps = []
     with reading(thread):
         for step in transcript(await store.events(thread), state):
-            _print_step(step, zone)
-    print(f"\n{thread}: {await thread_status(store, thread, state)}")
+            steps.append(step)
+            # Steps are printed as they come, so that a damaged log is shown up to the damage.
+            if format == "text":
+                _print_step(step, zone)
+            elif format == "jsonl":
+                print(as_json(_step_fields(step, zone)))
+
+    status = await thread_status(store, thread, state)
+    usd = round(float(sum(step.usage.cost for step in steps if step.usage)), 6)
+    if format == "text":
+        print(f"\n{thread}: {status}, ${usd:.4f} in all")
+    elif format == "json":
+        fields = [_step_fields(step, zone) for step in steps]
+        print(as_json({"thread": str(thread), "state": status, "usd": usd, "steps": fields}))
 
 
 def _print_step(step: Step, zone: ZoneInfo) -> None:
     """What people, models and tools wrote goes behind a bar, so that it cannot pass for a step."""
-    print(f"{moment(step.at, zone)}  {line(step.headline)}")
+    usage = step.usage
+    cost = f"  (${usage.cost:.4f}, {usage.input:,} tokens in, {usage.output:,} out)" if usage else ""
+    print(f"{moment(step.at, zone)}  {line(step.headline)}{cost}")
     for detail in step.detail.splitlines():
         print(f"    | {visible(detail.expandtabs())}")
     for call in step.calls:
         print(f"    | {as_json(call.input)}")
+
+
+def _step_fields(step: Step, zone: ZoneInfo) -> Row:
+    usage = step.usage or Usage()
+    return {
+        "time": moment(step.at, zone),
+        "step": step.headline,
+        "text": step.detail,
+        "calls": [{"id": call.id, "tool": call.name, "arguments": call.input} for call in step.calls],
+        "model": usage.model or None,
+        "input_tokens": usage.input,
+        "output_tokens": usage.output,
+        "usd": usage.cost,
+    }
 
 
 async def stop(database: Database, name: str) -> int:
@@ -167,7 +200,7 @@ async def _try_to_forget(store: ThreadStore, catalog: Catalog, thread: ThreadId)
 
 async def find(database: Database, name: str) -> ThreadId:
     """The thread that an id, `CHANNEL:TS`, a ts or a permalink names."""
-    parts = _id_parts(name)
+    parts = id_parts(name)
     found = [thread for thread, _ in await Catalog(database).threads() if thread[-len(parts) :] == parts]
     if len(found) > 1:
         raise SetupError(f'"{line(name)}" could be {" or ".join(sorted(map(str, found)))}: give the whole id.')
@@ -177,13 +210,3 @@ async def find(database: Database, name: str) -> ThreadId:
             "give an id from `touchline runs list`, CHANNEL:TS, the thread's ts, or a link to a message in it."
         )
     return found[0]
-
-
-def _id_parts(name: str) -> tuple[str, ...]:
-    """The last parts of a thread's id. A link to a reply names its thread in the query."""
-    link = _PERMALINK.search(name)
-    if not link:
-        return tuple(name.strip().split(":"))
-    message_ts = f"{link['seconds']}.{link['micros']}"
-    query = parse_qs(link["query"])
-    return link["channel"], query.get("thread_ts", [message_ts])[0]

@@ -1,11 +1,11 @@
 """The audit: every tool call, with who asked, who decided and what ran, folded from the logs."""
 
-import math
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from bot.reports.logs import UnreadableError, for_each, reading
+from bot.reports.scope import Scope
 from bot.storage.catalog import Catalog
 from bot.storage.database import Database
 from bot.storage.threads import ThreadStore
@@ -20,7 +20,6 @@ from pipelines.tools.base import Json
 
 # The status of a call that has no result yet. Any other stage is shown by its own name.
 _STATUS_OF_STAGE = {"new": "pending", "asking": "waiting", "external": "waiting"}
-_CLOCK_SLACK = 3600  # The catalog's times come from Redis's clock, and the logs' times from the replicas' clocks.
 
 
 @dataclass
@@ -83,27 +82,20 @@ class Trail:
     def answered_by(self) -> list[str]:
         return _deciders(self.cards, "answered", "happened", "skipped")
 
-    def involves(self, user: str) -> bool:
-        """Whether the user asked for the run, or decided or voted on one of the call's cards."""
-        return user == self.asked_by or any(user in card.by or user in card.votes for card in self.cards)
+    @property
+    def people(self) -> set[str]:
+        """Whoever asked for the run, or decided or voted on one of the call's cards."""
+        return {self.asked_by, *(user for card in self.cards for user in (*card.by, *card.votes))}
 
 
 @dataclass(frozen=True)
-class Filter:
-    """Which calls an audit includes. The times are Unix times, and `tool` is a name or a glob."""
+class Filter(Scope):
+    """Which calls an audit includes. `tool` is a name or a glob."""
 
-    since: float = 0
-    until: float = math.inf
-    channel: str | None = None
-    user: str | None = None
     tool: str = "*"
 
-    def may_hold(self, thread: ThreadId, last_at_work: float) -> bool:
-        """Whether the thread could hold such a call, judged without reading its log."""
-        return self.channel in (None, thread.channel) and last_at_work + _CLOCK_SLACK >= self.since
-
     def keeps(self, trail: Trail) -> bool:
-        if self.user is not None and not trail.involves(self.user):
+        if self.user is not None and self.user not in trail.people:
             return False
         return self.since <= trail.at < self.until and fnmatchcase(trail.call.name, self.tool)
 
@@ -137,9 +129,9 @@ async def audit_threads(database: Database, wanted: Filter) -> AsyncIterator[Thr
 _Trails = dict[tuple[str, str], Trail]  # by the ids of the reply and the call
 
 
-def trails(events: Iterable[e.Event]) -> list[Trail]:
-    """Every call of a log, in the order in which they were made."""
-    state = ThreadState()
+def trails(events: Iterable[e.Event], state: ThreadState | None = None) -> list[Trail]:
+    """Every call of a log, in the order in which they were made. Each event is folded into `state` on the way."""
+    state = state or ThreadState()
     found: _Trails = {}
     for event in events:
         calls_before = len(state.run.calls) if state.run else 0

@@ -1,70 +1,69 @@
-"""The stored threads, each with its latest run."""
+"""The stored threads, each with its first request and its whole cost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bot.reports.logs import UnreadableError, for_each, reading
-from bot.storage.cache import fold_log
+from bot.reports.scope import Scope
+from bot.reports.timeline import RunTimeline, Timeline
 from bot.storage.catalog import Catalog
 from bot.storage.database import Database
 from bot.storage.threads import ThreadStore
 from bot.thread.inputs import ThreadId
-from bot.thread.runs import all_words, requester
 from bot.thread.state import ThreadState
 
 
 @dataclass(frozen=True)
-class RunSummary:
-    """Who asked for a run, when, in what words, and what it has cost."""
-
-    began: float
-    asked_by: str
-    usd: float
-    request: str
-
-
-@dataclass(frozen=True)
 class ThreadSummary:
-    """A thread's status, and its latest run if it has one that can be read."""
+    """A thread's status, and those of its runs that can be read, oldest first."""
 
     thread: ThreadId
     status: str
-    run: RunSummary | None = None
+    runs: list[RunTimeline] = field(default_factory=list)
 
     @property
     def began(self) -> float:
-        return self.run.began if self.run else float(self.thread.ts)
+        return self.runs[0].run.began if self.runs else float(self.thread.ts)
+
+    def is_in(self, scope: Scope) -> bool:
+        """Whether one of its runs began in the scope's period, at the request of the scope's user."""
+        beginnings = [(each.run.began, each.asked_by) for each in self.runs] or [(self.began, "")]
+        return any(scope.since <= began < scope.until and scope.user in (None, user) for began, user in beginnings)
 
 
 @dataclass(frozen=True)
 class LatestThreads:
-    """The threads that were last at work, newest first, and how many are stored in all."""
+    """The wanted threads that were last at work, newest first, and how many others were not looked at."""
 
     summaries: list[ThreadSummary]
-    total: int
+    unread: int
 
 
-async def latest_threads(database: Database, limit: int) -> LatestThreads:
+async def latest_threads(database: Database, limit: int, scope: Scope, status: str | None = None) -> LatestThreads:
+    """Logs are read from the newest back, and only until enough have matched."""
     store = ThreadStore(database)
-    threads = [thread for thread, _ in await Catalog(database).threads()]
-    results = for_each(threads[-limit:], lambda thread: _summarise(store, thread))
-    summaries = [summary async for summary in results if summary]
+    threads = [thread for thread, at in reversed(await Catalog(database).threads()) if scope.may_hold(thread, at)]
+    summaries = []
+    unread = len(threads)
+    async for summary in for_each(threads, lambda thread: _summarise(store, thread)):
+        unread -= 1
+        if summary and summary.is_in(scope) and status in (None, summary.status):
+            summaries.append(summary)
+        if len(summaries) == limit:
+            break
     summaries.sort(key=lambda summary: summary.began, reverse=True)
-    return LatestThreads(summaries, len(threads))
+    return LatestThreads(summaries, unread)
 
 
 async def _summarise(store: ThreadStore, thread: ThreadId) -> ThreadSummary | None:
     """Returns None if the catalog lists a thread of which nothing is stored."""
     try:
         with reading(thread):
-            state = (await fold_log(store, thread)).state
+            timeline = Timeline(await store.events(thread))
     except UnreadableError:
         return ThreadSummary(thread, "unreadable")
-    status = await thread_status(store, thread, state)
-    run = state.run
-    if not run:
-        return ThreadSummary(thread, status) if await store.knows(thread) else None
-    summary = RunSummary(run.began, requester(run), float(run.cost), all_words(run.requests[0]))
-    return ThreadSummary(thread, status, summary)
+    if not timeline.runs and not await store.knows(thread):
+        return None
+    return ThreadSummary(thread, await thread_status(store, thread, timeline), list(timeline.runs.values()))
 
 
 async def thread_status(store: ThreadStore, thread: ThreadId, state: ThreadState) -> str:

@@ -17,6 +17,7 @@ class Step:
     headline: str
     detail: str = ""  # what a person, a model or a tool wrote
     calls: Sequence[e.ToolCall] = ()  # the calls whose arguments belong with this step
+    usage: e.Usage | None = None  # if it is a model call
     at: float = 0
 
 
@@ -65,6 +66,8 @@ def _thread_steps(event: e.Event, state: ThreadState) -> Iterator[Step]:
             yield Step(f"{event.agent} uses {name} in the aside: {event.status}", event.content, [event.tool_call])
         case t.AsideEnded():
             yield Step(f"the aside ends: {event.ending}", event.answer)
+        case e.ExtraSpendEvent():
+            yield Step(f"{event.agent} has a model call in an aside, or one that is cut short", usage=event.usage)
         case t.NoticeAdded():
             yield Step("the thread is told", event.text)
 
@@ -81,8 +84,9 @@ def _reply_steps(event: e.Event, reply: Reply, state: ThreadState) -> Iterator[S
                 if block["type"] == "server_tool_use":
                     yield Step(f"{who} uses {block['name']}")
             text = "".join(block["text"] for block in event.content if block["type"] == "text")
-            if text:
-                yield Step(f"{who} says", text)
+            tools = ", ".join(block["name"] for block in event.content if block["type"] == "tool_use")
+            headline = f"{who} calls {tools}" if tools and not text else f"{who} says"
+            yield Step(headline, text, usage=event.usage)
         case e.RequireUserConfirmEvent():
             yield Step(f"{who} needs approval for {_names(event.tool_calls)}", calls=event.tool_calls)
         case e.RequireExternalExecutionEvent():
@@ -100,9 +104,9 @@ def _reply_steps(event: e.Event, reply: Reply, state: ThreadState) -> Iterator[S
         case e.RequireContinueEvent():
             yield Step("the run reaches its limit", event.reason)
         case e.RetryEvent():
-            yield Step(f"{who} tries the model again", event.reason)
+            yield Step(f"{who} tries the model again", event.reason, usage=event.usage)
         case e.SummaryEvent():
-            yield Step(f"{who} summarises the thread so far", event.text)
+            yield Step(f"{who} summarises the thread so far", event.text, usage=event.usage)
         case e.VerdictEvent():
             yield Step(f"{who}, round {event.round}: {'no verdict' if event.malformed else event.verdict}")
         case e.ReplyEndEvent() if not reply.parent and state.run:

@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -123,9 +124,11 @@ class SpendLedger:
         self._sending = None
 
 
-async def read_totals(database: Database) -> list[Total]:
+async def read_totals(database: Database, is_wanted: Callable[[str], bool] = lambda day: True) -> list[Total]:
+    """The totals of the wanted days, oldest first. A day is written as 2026-01-31."""
     totals = []
-    for day in sorted(day.decode() for day in await database.call("SMEMBERS", keys.USAGE_DAYS)):
+    days = sorted(day.decode() for day in await database.call("SMEMBERS", keys.USAGE_DAYS))
+    for day in filter(is_wanted, days):
         for key, amount in (await database.call("HGETALL", keys.usage(day))).items():
             channel, user, measure, agent = key.decode().split("|", 3)
             totals.append(Total(day, channel, user, agent, measure, float(amount)))

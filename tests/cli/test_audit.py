@@ -7,9 +7,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bot.cli.audit import audit_row, parse_filter
+from bot.cli.audit import audit_row
 from bot.errors import SetupError
-from bot.reports.audit import trails
+from bot.reports.audit import Filter, trails
+from bot.reports.scope import parse_scope
 from bot.sandbox.workspace import ALICE, BOB, CAROL
 from bot.thread.inputs import ThreadId
 from pipelines import events as e
@@ -93,9 +94,8 @@ def test_server_tools_have_rows_too():
 
 
 def test_filters_take_local_times_and_refuse_what_could_never_match():
-    def wanted(**given):
-        unset = dict.fromkeys(["since", "until", "channel", "user"]) | {"tool": "*"}
-        return parse_filter(ZoneInfo("Asia/Tokyo"), **unset | given)
+    def wanted(tool="*", **given):
+        return Filter(**vars(parse_scope(ZoneInfo("Asia/Tokyo"), **given)), tool=tool)
 
     (trail,) = trails(one_call(1700000000, {}, tool="git.log"))  # 2023-11-14T22:13:20Z
     for kept in ({"since": "2023-11-15"}, {"until": "2023-11-14T22:14Z"}, {"tool": "git.*"}, {"user": ALICE}):

@@ -9,7 +9,11 @@ from bot.storage.catalog import Catalog
 from bot.storage.database import connect
 from bot.storage.embedded import embedded_redis
 from bot.storage.threads import ThreadStore
+from bot.thread import events as t
 from bot.thread.inputs import Message, ThreadId
+from pipelines import events as e
+from pipelines.engine.removal import DELETED
+from tests.bench.history import DAY, Story
 from tests.support.claude import Held, call, steps
 from tests.support.commands import one_call, rows, store_logs, touchline
 from tests.support.teams import CHECKED_TEAM, TEAM, usual_run
@@ -129,7 +133,7 @@ async def test_the_list_is_bounded_and_names_threads_that_cannot_go_on(alone, re
     lines = listed.stdout.splitlines()[1:]
     assert [line.split()[0] for line in lines] == [str(damaged), str(newer), str(aside)]
     assert ["unreadable" in lines[0], "unreadable" in lines[1], "set aside" in lines[2]] == [True] * 3
-    assert "3 of 4 threads" in listed.stderr
+    assert "1 more" in listed.stderr
 
     assert "use a newer release" in (await alone("runs", "forget", newer, code=2)).stderr
     await alone("runs", "forget", aside)
@@ -157,3 +161,28 @@ async def test_commands_use_the_embedded_data_without_serve_and_never_create_it(
 
     config.write_text("not [ toml")
     assert "Paused" in (await touchline(tmp_path, "pause", "--config", config, env=path)).stdout
+
+
+async def test_the_list_is_filtered_and_each_step_has_its_share_of_the_whole_cost(alone, redis_url):
+    two_runs, failed = Story(began=1_700_000_000), Story(began=1_700_000_500)
+    two_runs.finish(two_runs.ask("U0ALICE001", "first words"), "One.", tokens=1000)
+    lead = two_runs.ask("U0BOB00001", "later words", after=DAY)
+    two_runs.use(lead, two_runs.think(lead, name="logs", input={"n": 1}, tokens=2000), "Nothing.")
+    two_runs.finish(lead, "Two.", tokens=3000)
+    failed.add(e.ReplyEndEvent(reply_id=failed.ask("U0ALICE001", "regretted"), ending="error"))
+    failed.add(t.MessageDeleted(ts=failed.events[0].msg.ts))
+    await store_logs(redis_url, {FIRST: two_runs.events, SECOND: failed.events})
+
+    async def listed(*flags):
+        return [row["request"] for row in rows(await alone("runs", "list", "--format=jsonl", *flags))]
+
+    assert await listed("--user=U0BOB00001", "--limit=1") == await listed("--since=2023-11-15") == ["first words"]
+    assert await listed("--ending=error") == await listed("--channel=C2") == [DELETED]
+    assert await listed("--channel=C2", "--ending=completed") == []
+
+    [row] = rows(await alone("runs", "list", "--format=jsonl", "--channel=C1"))
+    [shown] = rows(await alone("runs", "show", FIRST, "--format=json"))
+    assert (row["runs"], row["usd"], shown["usd"]) == (2, 0.0138, 0.0138)
+    costs = [(step["step"], step["usd"]) for step in shown["steps"] if step["model"]]
+    assert costs == [("lead says", 0.0026), ("lead calls logs", 0.0046), ("lead says", 0.0066)]
+    assert "lead calls logs  ($0.0046, 2,000 tokens in, 60 out)" in (await alone("runs", "show", FIRST)).stdout

@@ -1,13 +1,16 @@
 import asyncio
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from redis.exceptions import ConnectionError
 
 from bot.cli.usage import usage
 from bot.config.schema import Config
+from bot.reports.scope import Scope
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import BOB, GENERAL, OPS
+from bot.storage import keys
 from bot.storage import spend as module
 from bot.storage.spend import SpendLedger, read_totals
 from pipelines.events import Usage
@@ -84,7 +87,7 @@ async def test_replicas_share_a_day_that_ends_at_local_midnight(database, monkey
         assert "daily limit of $2" in other.exhausted("C2")
 
     for by in ("month", "agent"):
-        await usage(database, by, "csv")
+        await usage(database, by, "csv", Scope(), ZoneInfo("UTC"))
     assert capsys.readouterr().out.splitlines() == [
         "month,model_calls,input_tokens,output_tokens,usd",
         "2026-01,1,10,1,2.0000",
@@ -117,3 +120,18 @@ async def test_spend_counts_once_after_a_lost_answer_and_a_last_flush_leaves_non
     ledger.add("C1", "U1", "ops", Usage(cost=4))
     await asyncio.gather(ledger.flush(), routine)
     assert await cost() == 7
+
+
+async def test_usage_is_cut_to_whole_local_days_and_grouped_by_iso_week(alone, database, tmp_path):
+    (tmp_path / "touchline.toml").write_text('askers = ["everyone"]\ntimezone = "Asia/Tokyo"')
+    for cost, day in enumerate(["2025-12-28", "2025-12-29", "2026-01-04", "2026-01-05"]):
+        await database.call("SADD", keys.USAGE_DAYS, day)
+        await database.call("HSET", keys.usage(day), "C1|U1|cost|ops", 2**cost)
+
+    async def weeks(*flags):
+        return {row["week"]: row["usd"] for row in rows(await alone("usage", "--by=week", "--format=jsonl", *flags))}
+
+    assert await weeks() == {"2025-W52": 1, "2026-W01": 6, "2026-W02": 8}
+    assert await weeks("--since=2025-12-29", "--until=2026-01-05") == {"2026-W01": 6}
+    assert await weeks("--since=2026-01-04T14:59Z", "--until=2026-01-04T15:01Z") == {"2026-W01": 4, "2026-W02": 8}
+    assert "is not before --until" in (await alone("usage", "--since=1d", "--until=7d", code=2)).stderr

@@ -139,7 +139,7 @@ async def test_an_asides_reads_are_audited_under_its_author_and_the_transcript_s
         ("refund", A, "ops", 0, "withdrawn"),
         ("order", B, "ops (aside)", 1, "ok"),
     ]
-    assert [trail.call.name for trail in trails(thread.events) if trail.involves(B)] == ["order"]
+    assert [trail.call.name for trail in trails(thread.events) if B in trail.people] == ["order"]
     thread.assert_story(
         (f"{B} starts an aside", "was it paid?"),
         ("ops uses order in the aside: ok", "o2: paid 900"),
