@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from bot.config.load import parse_config
+from bot.cases.schema import Cases
+from bot.config.load import parse_config, parse_table
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,7 +21,10 @@ def examples(language):
 
 
 @pytest.mark.parametrize("text", list(examples("toml")))
-def test_each_config_loads(text, tmp_path):
+def test_each_config_and_each_file_of_cases_loads(text, tmp_path):
+    if text.startswith(("[[calls]]", "[[runs]]")):
+        assert parse_table(Cases, text) != Cases()
+        return
     for folder in re.findall(r'^runbooks = "(.*?)"', text, re.MULTILINE):
         (tmp_path / folder).mkdir()
     starts_with_askers = "askers" in text.partition("\n[")[0] and not text.startswith("[")

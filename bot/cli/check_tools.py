@@ -160,7 +160,7 @@ class ToolCheck:
             return None, [*findings, _build_fault(key, error)]
 
     def _build(self, config: Config) -> Registry:
-        with _stand_ins_for_unset_variables(config):
+        with stand_ins_for_unset_variables(config):
             return Registry(
                 config,
                 self._folder,
@@ -217,8 +217,8 @@ def _stand_ins(table: ToolTable | McpTable) -> dict[str, str]:
 
 
 @contextmanager
-def _stand_ins_for_unset_variables(config: Config) -> Iterator[None]:
-    """Let definitions be built without their secrets. Nothing that is built with a stand-in is connected."""
+def stand_ins_for_unset_variables(config: Config) -> Iterator[None]:
+    """Let definitions be built without their secrets."""
     tables: list[ToolTable | McpTable] = [*config.tools.values(), *config.mcp.values()]
     stand_ins: dict[str, str] = {}
     for table in tables:

@@ -108,6 +108,8 @@ def main(
         _add_to_env_file(variables)
     except OSError as error:
         raise SetupError(f"{error.filename} cannot be written ({error.strerror}): use another folder.") from None
+    if Path("touchline.test.toml") in files:
+        print("\n`touchline test` checks the config's rules. Run it after each change to them.")
     print("\nNext, run `touchline doctor` and `touchline serve`, invite the bot to a channel and mention it.")
 
 

@@ -43,7 +43,7 @@ Channel = Annotated[str | None, Parameter(help="In this channel, by id.")]
 Ending = Literal["completed", "passed", "exhausted", "impossible", "interrupted", "error"]
 Unended = Literal["running", "waiting", "queued", "set aside", "unreadable"]
 
-runs = App(name="runs", help="List, read, stop and forget threads.")
+runs = App(name="runs", help="List, read, export, stop and forget threads.")
 app.command(runs)
 
 
@@ -127,6 +127,32 @@ def doctor(
 
 
 @app.command
+def test(
+    file: Annotated[
+        Path | None, Parameter(help="The cases. By default touchline.test.toml, beside the config.")
+    ] = None,
+    /,
+    *,
+    config: ConfigFile = None,
+    calls_only: Annotated[bool, Parameter(help="Leave out the [[runs]] cases, which call Claude.")] = False,
+    history: Annotated[
+        str | None,
+        Parameter(help="Run no cases, but list the stored calls since then, such as 30d, that would change."),
+    ] = None,
+) -> int:
+    """Try the config on cases, or on the stored calls. No tool runs."""
+    if history is None:
+        from bot.cli import cases
+
+        return cases.main(config, file, calls_only=calls_only)
+    if file or calls_only:
+        raise SetupError("--history runs no cases: give it no file and no --calls-only.")
+    from bot.cli.history import main
+
+    return main(config, history)
+
+
+@app.command
 def login(
     name: Server,
     /,
@@ -184,6 +210,14 @@ def show(
 
     zone = data.zone_of(config)
     data.with_database(config, lambda database: runs.show(database, zone, thread, format))
+
+
+@runs.command
+def export(thread: Thread, /, *, config: ConfigFile = None) -> None:
+    """Print a thread's first run as a case for `touchline test`."""
+    from bot.cli.export import main
+
+    main(config, thread)
 
 
 @runs.command

@@ -4,19 +4,21 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from bot.config.checks import BUILTIN_TOOLS, check_config, outermost
 from bot.config.files import read_text
-from bot.config.schema import Config, describe_invalid
+from bot.config.schema import Config, Table, describe_invalid
 from bot.errors import SetupError
 
-__all__ = ["BUILTIN_TOOLS", "DEFAULT_CONFIG", "load_config", "parse_config"]
+__all__ = ["BUILTIN_TOOLS", "DEFAULT_CONFIG", "load_config", "parse_config", "parse_table"]
 
 DEFAULT_CONFIG = Path("touchline.toml")
 _BUILTIN_CONFIG = Path(__file__).with_name("builtin.toml")
+
+_Table = TypeVar("_Table", bound=Table)
 
 
 def load_config(path: Path | None) -> tuple[Config, Path]:
@@ -35,9 +37,9 @@ def load_config(path: Path | None) -> tuple[Config, Path]:
 def parse_config(text: str, folder: Path) -> Config:
     """`folder` is where the config's relative paths start."""
     data = _parse_toml(text.removeprefix("\ufeff"))
-    config = _validate({"entry": ""} | data)  # A missing entry is filled in or reported below.
+    config = _validate(Config, {"entry": ""} | data)  # A missing entry is filled in or reported below.
     if not config.agents:
-        builtin = _validate(_parse_toml(read_text(_BUILTIN_CONFIG)))
+        builtin = parse_table(Config, read_text(_BUILTIN_CONFIG))
         config.agents = builtin.agents
         config.teams = builtin.teams | config.teams
     candidates = outermost(config)
@@ -46,6 +48,11 @@ def parse_config(text: str, folder: Path) -> Config:
     check_config(config)
     _read_files(config, folder)
     return config
+
+
+def parse_table(table: type[_Table], text: str) -> _Table:
+    """TOML as this kind of table, or a `SetupError` that names the line or the key at fault."""
+    return _validate(table, _parse_toml(text))
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
@@ -60,9 +67,9 @@ def _parse_toml(text: str) -> dict[str, Any]:
         raise SetupError(f"Line {line} is not valid TOML ({reason}): {fix}.") from None
 
 
-def _validate(data: dict[str, Any]) -> Config:
+def _validate(table: type[_Table], data: dict[str, Any]) -> _Table:
     try:
-        return Config.model_validate(data)
+        return table.model_validate(data)
     except ValidationError as errors:
         error = errors.errors()[0]
         key = _key_at(error["loc"])

@@ -17,9 +17,14 @@ OUTSIDERS_ARE_READING = (
 )
 
 
+def configured_instructions(config: Config, channel: str) -> str:
+    """All but the channel's notes."""
+    return "\n\n".join(part for part in (IN_SLACK, config.channel(channel).instructions) if part)
+
+
 async def channel_instructions(config: Config, notes: NoteStore, channel: str) -> str:
-    parts = [IN_SLACK, config.channel(channel).instructions]
+    parts = [configured_instructions(config, channel)]
     keeps_notes = any("remember" in agent.tools for agent in config.agents.values())
     if keeps_notes and (kept := await retry_through_outage(lambda: notes.items(channel))):
         parts.append("\n".join([_NOTES_HEADING, *(quoted("message", note.text) for note in kept)]))
-    return "\n\n".join(part for part in parts if part)
+    return "\n\n".join(parts)

@@ -226,8 +226,13 @@ def transcript(history: Sequence[Json]) -> str:
 def _remote(reply: Reply, block: Json) -> str:
     if block["type"] == "server_tool_use":
         return quoted("call", _json(block["input"]), by=reply.name, tool=block["name"])
+    return quoted("result", remote_result(block))
+
+
+def remote_result(block: Json) -> str:
+    """What a server tool gave, without the parts that only Anthropic can read."""
     readable = re.sub(r'"encrypted_\w+": "[^"]*",? ?', "", _json(block.get("content")))
-    return quoted("result", cut(readable, MAX_RESULT_BYTES))
+    return cut(readable, MAX_RESULT_BYTES)
 
 
 def _writes(reply: Reply) -> str:

@@ -1,0 +1,64 @@
+"""`touchline test --history`: print the stored calls whose ruling would change."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from bot.cases.history import Replayed, changes_since
+from bot.cases.subject import Need, Subject
+from bot.cli.data import with_database
+from bot.cli.output import Row, line, moment, print_rows, warn
+from bot.cli.subject import subject_of
+from bot.config.load import load_config
+from bot.config.settings import load_settings
+from bot.reports.scope import parse_time
+from bot.storage.database import Database
+
+_COLUMNS = ("time", "thread", "tool", "was", "now", "needs", "arguments")
+
+
+def main(config_path: Path | None, period: str) -> int:
+    """Returns the exit code: 1 if a call would need less, or could not be judged."""
+    config, folder = load_config(config_path)
+    since = parse_time("--history", period, ZoneInfo(config.timezone))
+
+    async def build_and_compare(database: Database) -> int:
+        async with subject_of(config, folder, load_settings(folder)) as subject:
+            return await _compare(database, subject, since)
+
+    return with_database(config_path, build_and_compare)
+
+
+async def _compare(database: Database, subject: Subject, since: float) -> int:
+    zone = ZoneInfo(subject.config.timezone)
+    calls = 0
+    changes: Counter[tuple[str, str, str, str]] = Counter()
+    errors: Counter[str] = Counter()
+
+    async def rows() -> AsyncIterator[Row]:
+        nonlocal calls
+        async for found in changes_since(database, subject, since):
+            calls += found.calls
+            errors.update(found.errors)
+            for call in found.changes:
+                needs = _direction(call)
+                changes[call.tool, call.was, call.now, needs] += 1
+                cells = (moment(call.at, zone), str(found.thread), call.tool, call.was, call.now, needs, call.arguments)
+                yield dict(zip(_COLUMNS, cells, strict=True))
+
+    await print_rows(rows(), _COLUMNS)
+    print()
+    for (tool, was, now, needs), count in changes.most_common():
+        print(line(f"{tool}: {count:,} from {was} to {now} ({needs})"))
+    less = sum(count for (*_, needs), count in changes.items() if needs == "less")
+    print(f"Of {calls:,} calls since {moment(since, zone)}, {changes.total():,} would change, and {less:,} need less.")
+    for error, count in errors.items():
+        warn(f"Not judged ({count:,}): {error}")
+    return 1 if less or errors else 0
+
+
+def _direction(call: Replayed) -> str:
+    if call.needs == call.needed == Need.POLICY:
+        return "others"
+    return "less" if call.needs < call.needed else "more"
