@@ -15,6 +15,7 @@ from bot.config.clouds import cloud_secrets, connect_claude
 from bot.config.load import load_config
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_settings
+from bot.context.data import OpenData
 from bot.context.direct import DirectHistory
 from bot.context.people import People
 from bot.intake.bolt import bolt_app
@@ -105,11 +106,12 @@ async def serving(
         await require_features(database)
 
         people = People(slack, Quota(database), GroupLists(database))
+        open_data = OpenData()
         registry = Registry(
             config,
             folder,
             model=lambda agent: claude.Claude(agent.model, agent.effort, agent.price, client),
-            builtins=builtins(config.timezone, slack, people, NoteStore(database), ScheduleStore(database)),
+            builtins=builtins(config.timezone, slack, people, NoteStore(database), ScheduleStore(database), open_data),
             credentials=[*settings.credentials(), *cloud_secrets(config.claude.provider)],
             wrap=wrap,
         )
@@ -120,7 +122,7 @@ async def serving(
         for agent in config.agents.values():
             known_price(agent.model)  # loads the price list now, and not during someone's first question
 
-        await enter(_running(config, settings, slack, people, database, registry))
+        await enter(_running(config, settings, slack, people, database, registry, open_data))
         gc.freeze()  # what start-up made lives for good, and need not be scanned again
         gc.set_threshold(10_000, 2, 2)  # fewer young collections, and full ones as often, since states hold cycles
         yield
@@ -128,7 +130,13 @@ async def serving(
 
 @asynccontextmanager
 async def _running(
-    config: Config, settings: Settings, slack: Slack, people: People, database: Database, registry: Registry
+    config: Config,
+    settings: Settings,
+    slack: Slack,
+    people: People,
+    database: Database,
+    registry: Registry,
+    open_data: OpenData,
 ) -> AsyncIterator[None]:
     tasks = BackgroundTasks()
 
@@ -152,6 +160,8 @@ async def _running(
         slack=slack,
         people=people,
         direct_history=DirectHistory(catalog=catalog, store=store, cache=cache, timezone=config.timezone),
+        database=database,
+        open_data=open_data,
         catalog=catalog,
         notes=notes,
         quota=quota,

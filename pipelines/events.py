@@ -152,6 +152,7 @@ class ToolResultEvent(Event, stored_as="ToolResultEvent"):
     status: Status = "ok"
     uncertain: bool = False  # it failed, but may have had an effect
     files: list[File] = []
+    media: list[Json] = []  # images and PDFs for the model, as content blocks
     effect: Effect | None = None  # of its tool, for a call that was refused before it began
     ruling: str = ""  # likewise, the name of its `Ruling`
 

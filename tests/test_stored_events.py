@@ -77,7 +77,7 @@ ToolResultEvent effect=null
 VerdictEvent malformed=false
 Settled shows_result=false
 AsideAsked msg
-AsideCalled agent user tool_call status content files=[]
+AsideCalled agent user tool_call status content
 AsideEnded ts ending agent="" answer=""
 CapsReached call_id caps
 CapsRead card caps
@@ -99,6 +99,9 @@ ModelReplyEvent container=""
 Used call_ids=[]
 RequireUserConfirmEvent ruling=""
 ToolResultEvent ruling=""
+ToolResultEvent media=[]
+DataKept id name size digest is_text=false ts="" upload=false
+DataExpired
 """
 
 INPUTS = """

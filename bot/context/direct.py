@@ -4,6 +4,7 @@ So a new thread there is told the last day's exchanges. They are read from the o
 to Slack, and which already leave out whatever was deleted.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
@@ -24,6 +25,7 @@ PERIOD = 86_400  # seconds
 MAX_THREADS = 20
 MAX_BYTES = 8_000  # of one message
 MAX_TOTAL = 40_000  # characters
+_DATA_ID = re.compile(r"\bdata_\d+\b")
 
 
 @dataclass(kw_only=True, frozen=True)
@@ -68,4 +70,6 @@ class DirectHistory:
 
 
 def _copy(name: str, words: str, time: str, ts: str = "") -> SlackMsg:
-    return SlackMsg(name=name, content=cut(words, MAX_BYTES), role="context", time=time, ts=ts, copied=True)
+    # Each thread numbers its own data, so here the same id would name something else.
+    words = _DATA_ID.sub("[data of another thread, which cannot be read here]", cut(words, MAX_BYTES))
+    return SlackMsg(name=name, content=words, role="context", time=time, ts=ts, copied=True)

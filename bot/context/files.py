@@ -1,4 +1,4 @@
-"""A shared file's bytes as content for Claude. History cannot be rewritten, so sizes are settled here, once.
+"""A file's bytes as Claude can read them: an image or a PDF as a content block, and anything else as text.
 
 A small file can take hundreds of megabytes to decode. So the whole process decodes one image and one PDF at a time,
 each on a thread kept for that. Other files wait in those threads' queues, where they occupy no thread.
@@ -9,21 +9,24 @@ import base64
 import io
 import re
 import traceback
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
-from pipelines.engine import history
-from pipelines.tools.results import cut
+from bot.context.documents import Document, to_text
+from bot.context.errors import UnreadableError
+from pipelines.tools.base import Json
 
 if TYPE_CHECKING:
     from pypdf import PdfReader
 
 MAX_BYTES = 25_000_000
 
-_TEXT_BYTES = 200_000
 _PDF_BYTES = 5_000_000  # it is sent again with every later request, which may hold 32 MB
 _PDF_PAGES = 100
+_PDF_TEXT_BYTES = 10_000_000
 _PDF_DRAWING_BYTES = 5_000_000  # extracting text takes time in proportion to the pages' unpacked instructions
 _PDF_STREAM_BYTES = 10_000_000  # for one unpacked stream, such as a font
 _PDF_PAGE_ITEMS = 500_000  # operators and operands on one page, each of which becomes a Python object
@@ -36,8 +39,7 @@ _WEB_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html)", re.IGNOR
 _SIGN_IN_TITLE = re.compile(rb"<title>\s*(?:sign in|[^<]{0,100}\bslack)\s*</title>", re.IGNORECASE)
 
 
-class UnreadableError(Exception):
-    """A file that cannot be given to the model. The message is the reason, in plain words."""
+Reading = Json | Document
 
 
 def is_sign_in_page(name: str, mimetype: str, size: int | None, content: bytes) -> bool:
@@ -48,20 +50,39 @@ def is_sign_in_page(name: str, mimetype: str, size: int | None, content: bytes) 
     return not may_be_web_page or _SIGN_IN_TITLE.search(content) is not None
 
 
-async def read_in_turn(name: str, mimetype: str, content: bytes) -> list[dict[str, Any]]:
-    """Run `read` off the event loop, and within the memory budget of the process."""
-    if _IMAGE.match(content):
-        executor = _IMAGE_THREAD
-    elif _is_pdf(mimetype, content):
-        executor = _PDF_THREAD
-    else:
-        executor = None  # text is quick, so the default pool will do
-    return await asyncio.get_running_loop().run_in_executor(executor, _read_and_free, name, mimetype, content)
+def is_image(content: bytes) -> bool:
+    return _IMAGE.match(content) is not None
 
 
-def _read_and_free(name: str, mimetype: str, content: bytes) -> list[dict[str, Any]]:
+async def read(name: str, mimetype: str, content: bytes) -> Reading:
+    """An `UnreadableError` says why the file cannot be read. The work is done off the event loop."""
+    if is_image(content):
+        return await _in_turn(_IMAGE_THREAD, partial(_image, content))
+    if _is_pdf(mimetype, content):
+        return await _in_turn(_PDF_THREAD, partial(_pdf, name, content))
+    if content and mimetype.startswith("image/") and "svg" not in mimetype:
+        raise UnreadableError("it is damaged, or not a kind of image that can be read; save it as PNG or JPEG")
+    return await to_text(name, content)
+
+
+async def read_as_text(name: str, content: bytes) -> Document:
+    """The same for a file that is to be searched."""
+    if is_image(content):
+        raise UnreadableError("an image has no text to search")
+    if _is_pdf("", content):
+        document = await _in_turn(_PDF_THREAD, partial(_pdf, name, content, as_text=True))
+        assert isinstance(document, Document)
+        return document
+    return await to_text(name, content)
+
+
+async def _in_turn(thread: ThreadPoolExecutor, decode: Callable[[], Reading]) -> Reading:
+    return await asyncio.get_running_loop().run_in_executor(thread, _decode_and_free, decode)
+
+
+def _decode_and_free(decode: Callable[[], Reading]) -> Reading:
     try:
-        return read(name, mimetype, content)
+        return decode()
     except UnreadableError as error:
         # Through their local variables, the tracebacks would keep a half-decoded file in memory beside the next one.
         link: BaseException | None = error
@@ -71,33 +92,11 @@ def _read_and_free(name: str, mimetype: str, content: bytes) -> list[dict[str, A
         raise
 
 
-def read(name: str, mimetype: str, content: bytes) -> list[dict[str, Any]]:
-    """Content blocks that name the file and hold it. This can take seconds, so the server uses `read_in_turn`."""
-    if _IMAGE.match(content):
-        return [history.text(f"Image {name}:"), _image(content)]
-    if _is_pdf(mimetype, content):
-        return [_pdf(name, content)]
-    if content and mimetype.startswith("image/") and "svg" not in mimetype:
-        raise UnreadableError("it is damaged, or not a kind of image that can be read; save it as PNG or JPEG")
-    text = _text(content)
-    return [history.text(f"File {name}:\n{cut(text, _TEXT_BYTES)}" if text.strip() else f"File {name} is empty.")]
-
-
 def _is_pdf(mimetype: str, content: bytes) -> bool:
     return content.startswith(b"%PDF-") or (bool(content) and mimetype == "application/pdf")
 
 
-def _text(content: bytes) -> str:
-    reason = "it is not an image, a PDF or UTF-8 text; if it is text, save it as UTF-8 with no NUL characters"
-    if b"\0" in content:  # valid in UTF-8, but a sign of UTF-16 or of no text at all
-        raise UnreadableError(reason)
-    try:
-        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
-    except UnicodeDecodeError:
-        raise UnreadableError(reason) from None
-
-
-def _image(content: bytes) -> dict[str, Any]:
+def _image(content: bytes) -> Json:
     from bot.context import images
 
     try:
@@ -109,7 +108,7 @@ def _image(content: bytes) -> dict[str, Any]:
     return {"type": "image", "source": _source(f"image/{kind}", content)}
 
 
-def _pdf(name: str, content: bytes) -> dict[str, Any]:
+def _pdf(name: str, content: bytes, *, as_text: bool = False) -> Reading:
     from pypdf import PdfReader, apply_configuration
     from pypdf.errors import FileNotDecryptedError, LimitReachedError
 
@@ -124,7 +123,10 @@ def _pdf(name: str, content: bytes) -> dict[str, Any]:
     try:
         # Closing the reader frees what it has unpacked, which would otherwise wait for the garbage collector.
         with limits, closing(PdfReader(io.BytesIO(content))) as reader:
-            return _pdf_block(name, content, reader)
+            obstacle = "is being searched" if as_text else _obstacle(content, reader)
+            if obstacle:
+                return _pdf_text(name, reader, obstacle)
+            return {"type": "document", "title": name[:200] or "PDF", "source": _source("application/pdf", content)}
     except UnreadableError:
         raise
     except FileNotDecryptedError:
@@ -135,25 +137,28 @@ def _pdf(name: str, content: bytes) -> dict[str, Any]:
         raise UnreadableError("the PDF is damaged") from error
 
 
-def _pdf_block(name: str, content: bytes, reader: "PdfReader") -> dict[str, Any]:
-    """The PDF itself if Claude can take it, and otherwise its text."""
-    pages = len(reader.pages)
+def _obstacle(content: bytes, reader: "PdfReader") -> str:
+    """Why Claude cannot take the PDF itself, if it cannot."""
     if reader.is_encrypted:  # though with no password, or it would not have opened
-        obstacle = "is encrypted"
-    elif pages > _PDF_PAGES:
-        obstacle = f"has over {_PDF_PAGES} pages"
-    elif len(content) > _PDF_BYTES:
-        obstacle = f"is over {_PDF_BYTES // 1_000_000} MB"
-    elif pages:
-        return {"type": "document", "title": name[:200] or "PDF", "source": _source("application/pdf", content)}
-    else:
-        obstacle = "has no pages"
+        return "is encrypted"
+    if len(reader.pages) > _PDF_PAGES:
+        return f"has over {_PDF_PAGES} pages"
+    if len(content) > _PDF_BYTES:
+        return f"is over {_PDF_BYTES // 1_000_000} MB"
+    return "" if reader.pages else "has no pages"
+
+
+def _pdf_text(name: str, reader: "PdfReader", obstacle: str) -> Document:
     texts = _page_texts(reader)
-    text = "\n\n".join(texts)
-    if not text.strip():
+    if not any(map(str.strip, texts)):
         raise UnreadableError(f"the PDF {obstacle} and no text could be taken from it")
-    note = f"The PDF {name} {obstacle}, so this is only its text, from pages 1 to {len(texts)} of {pages}:"
-    return history.text(f"{note}\n{cut(text, _TEXT_BYTES)}")
+    pages = f"pages 1 to {len(texts):,} of {len(reader.pages):,}"
+    is_whole = len(texts) == len(reader.pages)
+    return Document(
+        text="\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(texts, 1)),
+        model_note=f"The PDF {obstacle}, so this is only its text, from {pages}.",
+        thread_note="" if is_whole else f"Of {name}, only {pages} could be read.",
+    )
 
 
 def _page_texts(reader: "PdfReader") -> list[str]:
@@ -168,7 +173,7 @@ def _page_texts(reader: "PdfReader") -> list[str]:
             contents = page.get_contents()
             if contents is not None:
                 drawing_bytes += len(contents.get_data())
-            if text_bytes > _TEXT_BYTES or drawing_bytes > _PDF_DRAWING_BYTES:
+            if text_bytes > _PDF_TEXT_BYTES or drawing_bytes > _PDF_DRAWING_BYTES:
                 break
             text = page.extract_text().encode(errors="replace")  # a broken font can give lone surrogates
             texts.append(text.decode())

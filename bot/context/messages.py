@@ -4,11 +4,11 @@ import time
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from bot.context.attachments import Attachments
-from bot.context.files import UnreadableError
 from bot.context.naming import Names, local_time
 from bot.context.people import People
 from bot.slack.client import Slack
 from bot.slack.errors import SlackError
+from bot.slack.text import escape
 from bot.thread.compare import LISTED_AFTER
 from bot.thread.events import SlackMsg, Version
 from bot.thread.inputs import Message, ThreadId
@@ -25,14 +25,19 @@ FRESH_FOR = 3  # seconds; a stop reaction that is found this soon after a reques
 class MessageReader:
     """Reads one message, and the earlier ones that it needs. Make one for each input."""
 
-    def __init__(self, slack: Slack, people: People, thread: ThreadId, timezone: str) -> None:
+    def __init__(self, slack: Slack, people: People, attachments: Attachments, thread: ThreadId, timezone: str) -> None:
         self._slack = slack
         self._people = people
         self._thread = thread
         self._timezone = timezone
         self._names = Names(slack, people, thread.channel)
-        self._attachments = Attachments(slack)
-        self.unreadable: list[tuple[str, str]] = []  # what could not be read, and why
+        self._attachments = attachments
+        self._notices: list[str] = []
+
+    @property
+    def notices(self) -> list[str]:
+        """What the thread should be told about the reading, such as what could not be read, in mrkdwn."""
+        return self._notices + self._attachments.notices
 
     async def read(self, state: ThreadState, message: Message, *, asks: bool) -> ReadMessage:
         """`asks` is whether the message may start or steer a run."""
@@ -64,7 +69,7 @@ class MessageReader:
             return await self._slack.pages("conversations.replies", "messages", retry_for, **query)
         except SlackError as error:
             if not caught_up:
-                self.unreadable.append(("the thread so far", f"Slack answered {error}"))
+                self._notices.append(f"I could not read the thread so far: Slack answered {escape(str(error))}.")
             return None
 
     def _unseen(self, state: ThreadState, replies: list[Json], before: str) -> list[Message]:
@@ -114,7 +119,7 @@ class MessageReader:
         if message.files:
             content = [history.text(message.text)]
             for file in message.files:
-                content += await self._read_file(file)
+                content += await self._attachments.read(file, message.ts)
         timezone = self._timezone_of(message.user)
         return SlackMsg(
             name=name,
@@ -139,11 +144,3 @@ class MessageReader:
         if timezone in ("", self._timezone):
             return sent_at
         return f"{sent_at}; for the author, in {timezone}: {local_time(message.ts, timezone)}"
-
-    async def _read_file(self, file: Json) -> list[Json]:
-        try:
-            return await self._attachments.read(file)
-        except UnreadableError as error:
-            name = file.get("name") or file["id"]
-            self.unreadable.append((name, str(error)))
-            return [history.text(f"[The file {name} could not be read: {error}]")]

@@ -1,7 +1,7 @@
 """What the delivery jobs of one thread share."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,6 +11,7 @@ from bot.slack.client import Slack
 from bot.storage.journal import Journal
 from bot.storage.quota import Quota
 from bot.thread.entries import Entry, TaskList
+from bot.thread.events import DataKept
 from bot.thread.inputs import StrayPost, ThreadId
 from bot.thread.runs import requester
 from bot.thread.state import ThreadState
@@ -34,6 +35,7 @@ class DeliveryContext:
     quota: Quota
     people: People
     report_stray: Callable[[StrayPost], None]  # to whichever worker has the thread by then
+    read_data: Callable[[DataKept], Awaitable[bytes]]
     names: dict[str, str] = field(default_factory=dict)  # by id; none changes, since a stream cannot take one back
     stream_set_status: bool = False  # starting a stream sets `processing`; true until the status's job has noted it
     _last_drawn: tuple[Entry, str, int] | None = None  # the entry, its look, and how many names were known

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pydantic_core import to_json
 
 from bot import observe
+from bot.context.data import MissingDataError
 from bot.delivery.context import DeliveryContext
 from bot.delivery.forms import Form, message_arguments
 from bot.slack import blocks
@@ -157,12 +158,14 @@ class Sender(ABC):
         with suppress(SlackError):
             await self._slack.call_with_retry("chat.delete", channel=context.thread.channel, ts=ts)
 
-    async def _upload(self, entry: Entry, file: File, channel: str = "") -> None:
+    async def _upload(self, entry: Entry, file: File | t.DataKept, channel: str = "") -> None:
         """Share a file in the thread, or else in `channel`. It is retried for as long as a post would be."""
         label = str(Label(entry.key, piece=0, pieces=1, look=""))
         file_id = ""
         try:
             file_id = await self._share(file, label, channel)
+        except MissingDataError as error:
+            self._context.log(t.NoticeAdded(text=f"I could not share {blocks.literal(file.name)}. {error}"))
         except SlackError as error:
             if not isinstance(error, RefusedError) or self._upload_may_pass(error):
                 self._upload_failures += 1
@@ -180,9 +183,10 @@ class Sender(ABC):
             await self._context.journal.flush()  # after a crash in the wait, the file could not be found yet
             self._waits_for_files = await self._slack.wait_until_shared(file_id, SHARE_WAIT)
 
-    async def _share(self, file: File, label: str, channel: str) -> str:
+    async def _share(self, file: File | t.DataKept, label: str, channel: str) -> str:
         context = self._context
-        file_id = await self._slack.upload(file.name, file.content or b"\n")  # Slack refuses an empty file
+        content = file.content if isinstance(file, File) else await context.read_data(file)
+        file_id = await self._slack.upload(file.name, content or b"\n")  # Slack refuses an empty file
         await context.log_and_store(t.PostStarted(lane=self.lane, channel=channel, file=file_id, label=label))
         place = {"channel_id": channel or context.thread.channel, "thread_ts": None if channel else context.thread.ts}
         files = to_json([{"id": file_id, "title": file.name}]).decode()

@@ -22,7 +22,7 @@ from bot.tools.tell_team import TELL_TEAM
 from pipelines import Agent
 from pipelines import events as e
 from pipelines.engine.driver import Driver
-from pipelines.engine.host import Host, Ruling
+from pipelines.engine.host import Host, Result, Ruling
 from pipelines.engine.records import Call, Run
 from pipelines.engine.state import State
 from pipelines.tools.base import Json, Tool, ToolContext
@@ -129,6 +129,12 @@ class _AsideHost(Host):
         self.is_over = asyncio.Event()
         self.driver = Driver(agent, State(), self)
 
+    def shorten(self, event: Result) -> None:
+        self._thread_host.shorten(event)
+
+    async def load_media(self, messages: list[Json]) -> list[Json]:
+        return await self._thread_host.load_media(messages)
+
     def record(self, event: e.Event) -> None:
         match event:
             case e.ModelReplyEvent() | e.RetryEvent() | e.SummaryEvent() | e.ExtraSpendEvent() if event.usage.model:
@@ -172,7 +178,6 @@ class _AsideHost(Host):
                     tool_call=e.ToolCall(id=call.id, name=call.name, input=call.arguments),
                     status=result.status,
                     content=result.content,
-                    files=result.files,
                 )
             )
 

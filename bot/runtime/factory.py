@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bot.config.schema import Config
+from bot.context.data import OpenData
 from bot.context.direct import DirectHistory
 from bot.context.instructions import channel_instructions
 from bot.context.people import People
@@ -35,6 +36,8 @@ from bot.runtime.worker import BackgroundJob, Worker
 from bot.slack.client import Slack
 from bot.storage.caps import CapLedger
 from bot.storage.catalog import Catalog
+from bot.storage.data import DataStore
+from bot.storage.database import Database
 from bot.storage.items import NoteStore
 from bot.storage.queue import RunQueue
 from bot.storage.quota import Quota
@@ -54,6 +57,8 @@ class WorkerFactory:
     slack: Slack
     people: People
     direct_history: DirectHistory
+    database: Database
+    open_data: OpenData
     catalog: Catalog
     notes: NoteStore
     quota: Quota
@@ -84,6 +89,8 @@ class WorkerFactory:
             caps=caps,
         )
         host = self._host(lease, state, facts, gate, live_text, sink)
+        self.open_data[thread.channel, thread.ts] = host.data
+        await host.data.note_expiry()
         if state.live:
             self.queue.occupy(thread)
             await host.load_instructions()
@@ -140,6 +147,7 @@ class WorkerFactory:
             entry=self.registry.participants[self._entry(thread)],
             state=state,
             lease=lease,
+            data_store=DataStore(self.database, thread, lease.id),
             facts=facts,
             gate=gate,
             meter=Meter(thread, state, self.ledger),
@@ -163,6 +171,7 @@ class WorkerFactory:
             quota=self.quota,
             people=self.people,
             report_stray=partial(sink.forward, lease.thread),
+            read_data=host.data.read,
         )
         stream = Stream(context, live_text)
         return [

@@ -2,13 +2,17 @@
 
 from collections.abc import Awaitable, Callable
 
+from bot.context import media
+from bot.context.data import ThreadData
 from bot.context.instructions import OUTSIDERS_ARE_READING
 from bot.delivery.stream import LiveText
+from bot.runtime.bulk import move_bulk
 from bot.runtime.facts import FactSource
 from bot.runtime.gate import Gate
 from bot.runtime.lease import Lease
 from bot.runtime.meter import Meter
 from bot.runtime.sink import InputSink
+from bot.storage.data import DataStore
 from bot.storage.replicas import Replica
 from bot.thread import events as t
 from bot.thread.folds.writes import Attempt
@@ -18,8 +22,9 @@ from bot.thread.state import ThreadState
 from pipelines import events as e
 from pipelines.engine.calls import as_late
 from pipelines.engine.driver import Driver, Planner
+from pipelines.engine.host import Result
 from pipelines.engine.records import Call, Reply
-from pipelines.tools.base import Tool
+from pipelines.tools.base import Json, Tool
 from pipelines.tools.results import Secrets
 
 # These are stored at once. Any other event can be worked out again, so it waits for the next update.
@@ -35,6 +40,7 @@ class ThreadHost(PolicyHost):
         entry: Planner,
         state: ThreadState,
         lease: Lease,
+        data_store: DataStore,
         facts: FactSource,
         gate: Gate,
         meter: Meter,
@@ -57,7 +63,9 @@ class ThreadHost(PolicyHost):
         self._fetch_instructions = fetch_instructions
         self._channel_instructions = ""
         self._writes: dict[str, Call] = {}  # by id, those that came to the gate under this worker
+        self._whole_results: list[tuple[Result, Result]] = []  # each as it was logged, and as it came
         self.driver = Driver(entry, state, self)
+        self.data = ThreadData(state.data, lease.journal, data_store, secrets, self.driver.append)
 
     async def load_instructions(self) -> None:
         """Call this before a run starts, resumes or is steered, since the channel's notes may have changed."""
@@ -70,7 +78,16 @@ class ThreadHost(PolicyHost):
 
     # The log
 
+    def shorten(self, event: Result) -> None:
+        whole = event.model_copy()
+        move_bulk(event, self.data, self.driver)
+        if event != whole:
+            unstored = self._lease.journal.unstored
+            self._whole_results = [pair for pair in self._whole_results if pair[0] in unstored] + [(event, whole)]
+
     def record(self, event: e.Event) -> None:
+        if isinstance(event, t.MessageDeleted):
+            self.data.delete_files_of(event.ts)
         self._lease.journal.append(event)
         if isinstance(event, _RESULTS):
             self._lease.note_progress()
@@ -94,7 +111,9 @@ class ThreadHost(PolicyHost):
     def unstored_facts(self) -> list[LateResult | StrayPost]:
         """What happened in the world but is not in the stored log, as inputs for the next worker."""
         found: list[LateResult | StrayPost] = []
-        for event in self._lease.journal.unstored:
+        for logged in self._lease.journal.unstored:
+            # The data that a shortened result names was not stored either, so the next worker gets the whole result.
+            event = next((whole for short, whole in self._whole_results if short is logged), logged)
             match event:
                 case t.PostEnded() if event.labels and event.ts:
                     found.append(StrayPost.of(event.channel, event.ts, event.labels))
@@ -113,6 +132,9 @@ class ThreadHost(PolicyHost):
     def show(self, reply: Reply, delta: str) -> None:
         if reply.leads and not self.state.outbox.is_shared and self._live_text.add(reply, delta):
             self._lease.wake()
+
+    async def load_media(self, messages: list[Json]) -> list[Json]:
+        return await media.load_media(self.data, messages)
 
     def out_of_budget(self) -> str | None:
         return self._meter.out_of_budget()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from bot import observe
+from bot.context.attachments import Attachments
 from bot.context.direct import DirectHistory
 from bot.context.messages import MessageReader
 from bot.context.naming import local_time
@@ -22,9 +23,7 @@ from bot.runtime.inbox import Inbox
 from bot.runtime.sink import InputSink
 from bot.runtime.tasks import BackgroundTasks
 from bot.slack import rates
-from bot.slack.blocks import literal
 from bot.slack.client import Slack
-from bot.slack.text import escape
 from bot.storage.quota import Quota
 from bot.thread import events as t
 from bot.thread import policy
@@ -37,7 +36,7 @@ from pipelines.engine.driver import Driver
 from pipelines.events import Event
 
 SIGN_AFTER = 0.3  # seconds of reading history and files, after which the asker gets a sign of life
-MAX_UNREADABLE_LISTED = 20
+MAX_NOTICES = 20  # about one message and its files
 
 
 @dataclass(kw_only=True)
@@ -129,9 +128,8 @@ class InputHandler:
             result = await self._judge_new_message(message, person, reader)
 
         asks = any(map(_is_addressed, result.events))
-        if asks and reader.unreadable:
-            lines = [f"I could not read {literal(name)}: {escape(why)}." for name, why in reader.unreadable]
-            result.events.insert(0, t.NoticeAdded(text="\n".join(lines[:MAX_UNREADABLE_LISTED])))
+        if asks and reader.notices:
+            result.events.insert(0, t.NoticeAdded(text="\n".join(reader.notices[:MAX_NOTICES])))
         if asks and self.state.live:  # no status changes to show that it was heard
             self.tasks.spawn(self.slack.acknowledge(self.thread.channel, message.ts))
         self._apply(result, message.user, Place.of_message(self.thread, message.ts))
@@ -152,7 +150,8 @@ class InputHandler:
         return PolicyResult(policy.on_change(self.state, self.facts.current(), person, message, msg))
 
     def _reader(self) -> MessageReader:
-        return MessageReader(self.slack, self.people, self.thread, self.timezone)
+        attachments = Attachments(self.slack, self.host.data)
+        return MessageReader(self.slack, self.people, attachments, self.thread, self.timezone)
 
     async def _is_request(self, message: Message, person: Person) -> bool:
         """Whether the message may start or steer a run, and so is worth reading in full."""

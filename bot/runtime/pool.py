@@ -166,10 +166,8 @@ class WorkerPool:
             await self._store.persist(thread, attempt, len(given.model_dump_json()))
         except IncurableError as error:
             observe.logger.error("Redis refuses an input", thread=str(thread), reason=str(error))
-            if isinstance(given, LateResult) and given.result.files:
-                given.result.files = []
-                given.result.content = f"(Its files were too large to store.) {given.result.content}"
-                await self._forward(thread, given, after=0)
+            if isinstance(given, LateResult) and (smaller := given.without_bulk()) != given:
+                await self._forward(thread, smaller, after=0)
 
 
 def _max_before(given: Input | None) -> int:

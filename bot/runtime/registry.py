@@ -15,6 +15,7 @@ from bot.config.rule_checks import mcp_rule_faults, rule_faults
 from bot.config.schema import AgentTable, Config, GoalkeeperTable, TeamTable, ToolSettings, ToolTable
 from bot.errors import SetupError
 from bot.thread.agent_notes import offer_note
+from bot.thread.folds.data import READ_DATA
 from bot.tools import read_runbook as runbooks
 from pipelines import Agent, Goalkeeper, TeamMember, TeamPipeline
 from pipelines.models.protocol import Model
@@ -130,6 +131,8 @@ class Registry:
 
     def _build_agent(self, name: str, agent: AgentTable) -> Agent:
         tools = [self._tool_or_toolset(tool) for tool in agent.tools]
+        if READ_DATA in self.tools and READ_DATA not in agent.tools:  # any agent may be told the id of a long result
+            tools.append(self.tools[READ_DATA])
         if agent.runbooks:
             if runbooks.NAME in self._config.tools:
                 raise ValueError(f"its runbooks need the name {runbooks.NAME}: rename [tools.{runbooks.NAME}].")

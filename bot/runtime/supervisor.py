@@ -146,7 +146,7 @@ class Supervisor:
         events: list[Event] = []
         for fact in worker.host.unstored_facts() if worker else []:
             if isinstance(fact, LateResult):
-                events.append(fact.result.model_copy(update={"files": []}))
+                events.append(fact.without_bulk().result)
         events.append(t.NoticeAdded(text=REFUSED))
         events.append(UserInterruptEvent(reason="because Redis refused to store its last step"))
         try:

@@ -6,7 +6,7 @@ a tool call or a post, waits for a flush first, and so also learns that the leas
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from bot.storage.database import IncurableError
@@ -39,6 +39,7 @@ class Journal:
         self.waiting = 0  # inputs that stay in the inbox when the thread joins the queue
         self._events: list[Event] = []
         self._consumed: list[str] = []
+        self._first: list[Callable[[], Awaitable[bool]]] = []  # writes that must be made before it
 
         # The update that is on its way. It is kept until Redis answers, and is sent again unchanged.
         self._pending: Update | None = None
@@ -68,10 +69,18 @@ class Journal:
         """Call this with nothing awaited since the input's events were appended, so that one update holds both."""
         self._consumed.append(input_id)
 
+    def write_first(self, write: Callable[[], Awaitable[bool]]) -> None:
+        """Have something stored before any event that is appended from now on. It returns False if the lease is lost.
+
+        It may be made more than once.
+        """
+        self._first.append(write)
+
     def discard(self) -> None:
         """Drop what has not been put in an update yet."""
         self._events = []
         self._consumed = []
+        self._first = []
 
     async def flush(self, leaving: Leaving = "stay", *, durably: bool = False) -> None:
         """Store all that was appended, through any outage. On return, the lease was ours a moment ago."""
@@ -84,7 +93,14 @@ class Journal:
                     raise LeaseLostError
                 if self._refusal:
                     raise self._refusal
-                await self._send(self._pending or self._make_update(leaving), durably=durably)
+                try:
+                    if self._first and not self._pending:
+                        await self._write_next()
+                    else:
+                        await self._send(self._pending or self._make_update(leaving), durably=durably)
+                except IncurableError as error:
+                    self._refusal = error
+                    raise
             if self.is_lost or (self.left_by and leaving == "stay"):
                 raise LeaseLostError
 
@@ -104,6 +120,11 @@ class Journal:
     def _may_have_lapsed(self) -> bool:
         """A process that was frozen may find Redis's answer waiting, long after it stopped being true."""
         return time.monotonic() - self.renewed_at > _TRUSTED_FOR
+
+    async def _write_next(self) -> None:
+        writes = self._first  # `discard` may replace the list meanwhile
+        self.is_lost = not await writes[0]()
+        del writes[0]
 
     def _make_update(self, leaving: Leaving) -> Update:
         self._updates_made += 1
@@ -126,11 +147,7 @@ class Journal:
             sent_at = time.monotonic()
             return sent_at, await self._store.update(self._thread, self._worker, update, durably=durably)
 
-        try:
-            sent_at, result = await self._store.persist(self._thread, attempt, len(update.record))
-        except IncurableError as error:
-            self._refusal = error
-            raise
+        sent_at, result = await self._store.persist(self._thread, attempt, len(update.record))
         if result.status == "lost":
             self.is_lost = True
             return

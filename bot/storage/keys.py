@@ -59,6 +59,11 @@ class ThreadKeys(NamedTuple):
         return cls(f"{prefix}:meta", f"{prefix}:inbox", f"{prefix}:seen", f"{prefix}:log")
 
     @property
+    def data(self) -> str:
+        """A hash of the files and results that are kept outside the log."""
+        return f"{self.log}:data"
+
+    @property
     def scratch(self) -> str:
         """A key for test writes, on the same primary as the others."""
         return f"{self.meta}:touch"

@@ -33,6 +33,7 @@ from pipelines import log
 from pipelines.events import Event
 
 LEASE = 5.0  # seconds
+DATA_LIFETIME = 7 * 86_400  # seconds for which a thread's data outlives its last update
 # In place of a worker's id, as the scripts write them:
 HANDED_OVER = "-"  # the last worker left work for the next, as on shutdown
 FAILED = "!"  # the last worker ended in an exception
@@ -113,6 +114,8 @@ class _Receive(_ThreadScript):
 class _Update(_ThreadScript):
     """Returns a status and the inbox. The fields are those of an `Update`."""
 
+    data: Key
+    data_lifetime: int
     worker: str
     id: str
     record: bytes
@@ -137,6 +140,7 @@ class _Update(_ThreadScript):
       end
     end
     redis.call('HSET', meta, 'until', now + lease_ms, 'strikes', crashes, 'last', last or '')
+    redis.call('EXPIRE', data, data_lifetime)
     for _, input_id in ipairs(consumed) do
       local first = redis.call('LINDEX', inbox, 0)
       if first and first:sub(1, #input_id + 1) == input_id .. ' ' then redis.call('LPOP', inbox) end
@@ -169,10 +173,12 @@ class _Update(_ThreadScript):
 
 @dataclass(kw_only=True)
 class _Forget(_ThreadScript):
+    data: Key
+
     lua = """
     local owner, expiry = unpack(redis.call('HMGET', meta, 'owner', 'until'))
     if owner and tonumber(expiry) > now then return 0 end
-    redis.call('DEL', meta, inbox, seen, log)
+    redis.call('DEL', meta, inbox, seen, log, data)
     return 1
     """
 
@@ -256,14 +262,22 @@ class ThreadStore:
 
     async def update(self, thread: ThreadId, worker: str, update: Update, *, durably: bool) -> UpdateResult:
         keys = ThreadKeys.of(thread)
-        server = self._database.run_id(keys.scratch)
-        script = _Update(**keys._asdict(), **vars(update), worker=worker, lease_ms=int(LEASE * 1000), server=server)
+        script = _Update(
+            **keys._asdict(),
+            **vars(update),
+            data=keys.data,
+            data_lifetime=DATA_LIFETIME,
+            worker=worker,
+            lease_ms=int(LEASE * 1000),
+            server=self._database.run_id(keys.scratch),
+        )
         status, inbox = await self._database.run(script, durably=durably)
         return UpdateResult(status.decode(), inbox)
 
     async def forget(self, thread: ThreadId) -> bool:
         """Delete the thread's keys, unless a worker has it."""
-        return bool(await self._database.run(_Forget(**ThreadKeys.of(thread)._asdict())))
+        keys = ThreadKeys.of(thread)
+        return bool(await self._database.run(_Forget(**keys._asdict(), data=keys.data)))
 
     async def persist(self, thread: ThreadId, attempt: Callable[[], Awaitable[Result]], size: int) -> Result:
         """Try a write to one of the thread's keys until it succeeds, or proves to be incurable."""

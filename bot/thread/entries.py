@@ -6,7 +6,7 @@ Cards are entries too, and are in `cards.py`.
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from bot.thread.events import Lane, RedirectReason, Terms
+from bot.thread.events import DataKept, Lane, RedirectReason, Terms
 from pipelines.engine.records import Call, Reply, Run
 from pipelines.events import LateResultEvent
 from pipelines.tools.base import File
@@ -149,7 +149,7 @@ class LateResultNotice(Entry):
 class Upload(Entry):
     """A file that a tool or a model made, or a long preview."""
 
-    file: File
+    file: File | DataKept
     terms: Terms | None = None  # of the card whose preview it is
 
 

@@ -5,7 +5,6 @@ from typing import Literal
 from pydantic import BaseModel
 
 from pipelines.events import Event, MessageEvent, Msg, Status, ToolCall
-from pipelines.tools.base import File
 
 Decision = Literal[
     "approved", "denied", "edited", "withdrawn", "expired", "answered", "happened", "again", "skipped", "continued"
@@ -113,6 +112,25 @@ class AttemptEnded(Event, stored_as="AttemptEnded"):
     """The write that a card asks about is no longer running, so it may be run again."""
 
     card: str
+
+
+# Data
+
+
+class DataKept(Event, stored_as="DataKept"):
+    """A file or a long result is kept outside the log. Its bytes are stored before this is."""
+
+    id: str  # such as `data_3`
+    name: str
+    size: int
+    digest: str
+    is_text: bool = False  # in UTF-8; otherwise it is a file as it came
+    ts: str = ""  # of the message that it was shared in, if any
+    upload: bool = False  # a tool or a model made it for the thread, where it is to be posted
+
+
+class DataExpired(Event, stored_as="DataExpired"):
+    """Redis has dropped all the data that was kept so far, because the thread was idle."""
 
 
 # Cards
@@ -274,7 +292,6 @@ class AsideCalled(Event, stored_as="AsideCalled"):
     tool_call: ToolCall
     status: Status
     content: str
-    files: list[File] = []
 
 
 class AsideEnded(Event, stored_as="AsideEnded"):

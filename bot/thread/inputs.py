@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from pipelines.events import LateResultEvent
 from pipelines.tools.base import Json
+from pipelines.tools.results import MAX_RESULT_BYTES, cut
 
 MAX_MESSAGE = 40_000  # characters
 Verb = Literal["approve", "deny", "edit", "choose", "happened", "again", "skip", "answer", "continue"]
@@ -121,6 +122,12 @@ class LateResult(BaseModel):
     @classmethod
     def of(cls, result: LateResultEvent) -> "LateResult":
         return cls(id=f"late:{result.call_id}:{result.attempt}", result=result)
+
+    def without_bulk(self) -> "LateResult":
+        """What is left to store if Redis refuses the result for its size."""
+        note = "(Its files were too large to store.) " if self.result.files else ""
+        content = cut(note + self.result.content, MAX_RESULT_BYTES)
+        return self.of(self.result.model_copy(update={"content": content, "files": []}))
 
 
 class StrayPost(BaseModel):

@@ -8,6 +8,7 @@ from bot.thread.folds.approvals import Approvals
 from bot.thread.folds.asides import Asides
 from bot.thread.folds.caps import Caps
 from bot.thread.folds.cards import Cards
+from bot.thread.folds.data import Data
 from bot.thread.folds.messages import HeardMessages
 from bot.thread.folds.outbox import Outbox
 from bot.thread.folds.previews import Previews
@@ -23,6 +24,7 @@ class ThreadState(State):
     def __init__(self) -> None:
         super().__init__()
         self.heard = HeardMessages(self)
+        self.data = Data(self)
         self.alerts = Alerts(self)
         self.writes = Writes(self)
         self.outbox = Outbox(self)
@@ -33,7 +35,7 @@ class ThreadState(State):
         previews = Previews(self, self.cards, self.approvals, self.outbox)
         # Those that come after `cards` rely on it to have taken an event first.
         card_folds = (self.cards, self.caps, self.approvals, previews)
-        self._folds = (self.heard, self.alerts, self.writes, *card_folds, self.asides, self.outbox)
+        self._folds = (self.heard, self.data, self.alerts, self.writes, *card_folds, self.asides, self.outbox)
 
     def apply(self, event: Event) -> None:
         self.outbox.begin_event(event)
@@ -72,6 +74,7 @@ class ThreadState(State):
         self.cards.end_call(call)
         self.approvals.end_call(call)
         self.caps.end_call(call)
+        self.data.end_call(call)
 
     def on_unexpected_result(self, event: LateResultEvent) -> None:
         self.outbox.add(LateResultNotice, result=event)

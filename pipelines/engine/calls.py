@@ -25,9 +25,10 @@ A write runs at most once because its `ToolStartEvent` is stored before it begin
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
+from typing import TypeVar
 
 from pipelines import events as e
 from pipelines.engine import history
@@ -35,9 +36,21 @@ from pipelines.engine.driver import Driver, Job, Plan
 from pipelines.engine.host import NOT_VALID
 from pipelines.engine.records import Call, Reply, signature
 from pipelines.log import MAX_FILE_BYTES
-from pipelines.tools.base import File, Notice, OutcomeUnknownError, Tool, ToolError, UncertainFailureError, describe
+from pipelines.tools.base import (
+    MAX_OUTPUT_BYTES,
+    File,
+    Notice,
+    OutcomeUnknownError,
+    Tool,
+    ToolError,
+    UncertainFailureError,
+    describe,
+)
+from pipelines.tools.results import MAX_RESULT_BYTES, Secrets, cut
 
 CANCEL_SECONDS = 5  # how long a call that timed out gets to end, before it counts as still running
+_SLOW_TO_MASK = 1_000_000  # characters or bytes
+_Value = TypeVar("_Value", str, File)
 
 
 def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver, notices: Sequence[Notice] = ()) -> Plan:
@@ -186,23 +199,38 @@ async def _wait_for(work: asyncio.Task[e.ToolResultEvent], call: Call, tool: Too
 
 
 async def _run(call: Call, tool: Tool, driver: Driver) -> e.ToolResultEvent:
+    """The result holds the call's whole output. The host shortens it as it is logged."""
     secrets = driver.host.secrets
     try:
         output = await driver.host.run_tool(call, tool)
     except OutcomeUnknownError as error:
         return failed(call, secrets.clean(str(error)), "unknown")
     except ToolError as error:
-        return _failure(call, tool, secrets.clean(str(error)), certain=True)
+        return _failure(call, tool, await _masked(secrets, str(error)), certain=True)
     except UncertainFailureError as error:
-        return _failure(call, tool, secrets.clean(str(error)), certain=False)
+        return _failure(call, tool, await _masked(secrets, str(error)), certain=False)
     except Exception as error:
-        return _failure(call, tool, secrets.clean(describe(error)), certain=False)
+        return _failure(call, tool, await _masked(secrets, describe(error)), certain=False)
     except asyncio.CancelledError:  # nobody reads this if we cancelled it; otherwise the tool did so itself
         return failed(call, "it was cancelled", "unknown")
     kept, note = _within_limit(output.files)
-    files = [secrets.mask_file(file) for file in kept]
-    content = secrets.clean(output.text + note)
-    return e.ToolResultEvent(reply_id=call.reply.id, call_id=call.id, content=content, files=files)
+    return e.ToolResultEvent(
+        reply_id=call.reply.id,
+        call_id=call.id,
+        content=await _masked(secrets, output.text + note),
+        files=[await _off_loop_if_large(secrets.mask_file, file, len(file.content)) for file in kept],
+        media=list(output.media),
+    )
+
+
+async def _masked(secrets: Secrets, text: str) -> str:
+    masked = await _off_loop_if_large(secrets.mask, text, len(text))
+    return cut(masked, MAX_OUTPUT_BYTES + MAX_RESULT_BYTES)  # The margin shows the host that the limit was passed.
+
+
+async def _off_loop_if_large(mask: Callable[[_Value], _Value], value: _Value, size: int) -> _Value:
+    """Masking megabytes would hold up every other conversation. Anything smaller is quicker than a thread."""
+    return await asyncio.to_thread(mask, value) if size > _SLOW_TO_MASK else mask(value)
 
 
 def _failure(call: Call, tool: Tool, message: str, *, certain: bool) -> e.ToolResultEvent:

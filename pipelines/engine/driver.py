@@ -23,7 +23,7 @@ from typing import Any, Protocol
 
 from pipelines import events as e
 from pipelines.engine import history
-from pipelines.engine.host import Host
+from pipelines.engine.host import Host, Result
 from pipelines.engine.records import Call, Reply, Run, Stage
 from pipelines.engine.state import State
 from pipelines.tools.base import Json
@@ -101,6 +101,8 @@ class Driver:
 
     def append(self, event: e.Event) -> None:
         """Fold an event in and log it, without planning again."""
+        if isinstance(event, Result):
+            self.host.shorten(event)
         event.at = round(time.time(), 3)
         self.state.apply(event)
         self.host.record(event)

@@ -105,7 +105,8 @@ def result_block(call: Call) -> Json:
     result = call.result if call.result.strip() else "(no output)"
     if call.edited and call.starts:
         result = f"A person edited this call. It ran with {_json(call.arguments)}.\n{result}"
-    block = {"type": "tool_result", "tool_use_id": call.id, "content": result}
+    content = [text(result), *call.media] if call.media else result
+    block = {"type": "tool_result", "tool_use_id": call.id, "content": content}
     return block if call.status == "ok" else block | {"is_error": True}
 
 
@@ -219,8 +220,14 @@ def transcript(history: Sequence[Json]) -> str:
                 case "tool_use":
                     lines.append(f"call: {block['name']} {_json(block['input'])}")
                 case "tool_result":
-                    lines.append(f"result: {block['content']}")
+                    lines.append(f"result: {without_media(block)['content']}")
     return "\n".join(lines)
+
+
+def without_media(result: Json) -> Json:
+    """A `tool_result` block with only its text, which comes first."""
+    content = result["content"]
+    return result if isinstance(content, str) else result | {"content": content[0]["text"]}
 
 
 def _remote(reply: Reply, block: Json) -> str:

@@ -4,9 +4,11 @@ from copy import deepcopy
 from typing import NamedTuple
 
 from pipelines.engine.records import Call, Reply, Run
-from pipelines.events import Event, LateResultEvent
+from pipelines.events import Event, LateResultEvent, ModelReplyEvent, ToolResultEvent
 from pipelines.tools.base import Approval, Json, Output, Tool, ToolContext
-from pipelines.tools.results import Secrets
+from pipelines.tools.results import MAX_RESULT_BYTES, Secrets, cut
+
+Result = ToolResultEvent | LateResultEvent | ModelReplyEvent  # the events that may hold megabytes
 
 NOT_VALID = "not valid"  # the ruling that is logged for arguments that fail their schema, or cannot be judged
 
@@ -29,6 +31,15 @@ class Host:
     instructions = ""  # added to every agent's
     secrets = Secrets()
     process = ""  # logged with each write's start
+
+    def shorten(self, event: Result) -> None:
+        """Change an event that is about to be logged, so that it holds no more text than a model should be told."""
+        if not isinstance(event, ModelReplyEvent):
+            event.content = cut(event.content, MAX_RESULT_BYTES)
+
+    async def load_media(self, messages: list[Json]) -> list[Json]:
+        """The messages for a model, with any images and PDFs that this host keeps outside the log."""
+        return messages
 
     def record(self, event: Event) -> None:
         """Log an event, which the state already reflects."""

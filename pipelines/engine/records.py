@@ -48,6 +48,7 @@ class Call:
     status: Status | None = None
     uncertain: bool = False  # it failed, but may have had an effect
     result: str = ""
+    media: list[Json] = field(default_factory=list)  # the images and PDFs in its result
     member: "Reply | None" = None  # for an assignment
 
     @property

@@ -50,6 +50,7 @@ def remove_result(state: State, call: Call) -> None:
     """Remove a call's result, as when it holds a person's typed answer. A validator may have it as evidence."""
     old_evidence = history.evidence(call)
     call.result = DELETED
+    call.media = []
     new_evidence = history.evidence(call)
 
     def without_result(block: Json) -> Json:
@@ -61,6 +62,13 @@ def remove_result(state: State, call: Call) -> None:
         reply.prompt = reply.prompt.replace(old_evidence, new_evidence)
     for memory in state.memories.values():
         _rewrite(memory, without_result)
+
+
+def forget_thinking(state: State) -> None:
+    """Call this when the host will load the agents' images or PDFs differently, since thinking is signed over them."""
+    for memory in state.memories.values():
+        memory.history = history.without_thinking(memory.history)
+        memory.revision += 1
 
 
 def _rewrite(memory: Memory, change: Callable[[Json], Json | None]) -> None:

@@ -309,6 +309,7 @@ class State:
             case e.ToolResultEvent():
                 call = reply.batch[event.call_id]
                 call.uncertain = event.uncertain
+                call.media = event.media
                 _note_effect(call, event.effect)
                 self._finish_call(call, event.status, event.content)
             case e.RequireUserConfirmEvent():

@@ -78,7 +78,7 @@ class _Step:
         told_before = len(messages)
         if news:
             messages.append({"role": "user", "content": news})
-        self._request.messages = messages
+        self._request.messages = await self._driver.host.load_media(messages)
         self._request.container = reply.memory.container
 
         try:

@@ -270,8 +270,13 @@ class _StreamReader:
 
 def _estimated_tokens(request: Request) -> int:
     """Images and PDFs are left out, because their bytes say little about their tokens."""
-    blocks = [block for message in request.messages for block in message["content"] if "source" not in block]
-    return len(to_json([request.system, request.tools, blocks])) // _BYTES_PER_TOKEN
+    return len(to_json([request.system, request.tools, _without_sources(request.messages)])) // _BYTES_PER_TOKEN
+
+
+def _without_sources(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_sources(item) for key, item in value.items() if key != "source"}
+    return list(map(_without_sources, value)) if isinstance(value, list) else value
 
 
 def _created_file_ids(content: list[Json]) -> Iterator[str]:

@@ -23,6 +23,7 @@ Json = dict[str, Any]
 Effect = Literal["read", "idempotent", "write"]
 Approval = Literal["auto", "ask", "deny"]
 
+MAX_OUTPUT_BYTES = 25_000_000  # past this, the middle of a call's output is lost
 IGNORED_KEY = "the tool has no such key, and would ignore it"
 
 _STRICT_JSON = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
@@ -49,7 +50,7 @@ class OutcomeUnknownError(Exception):
 
 
 class File(BaseModel):
-    """A file for the people who asked. The model is told only its name."""
+    """A file for the people who asked."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -74,31 +75,29 @@ class Output:
 
     text: str
     files: Sequence[File] = ()
+    media: Sequence[Json] = ()  # images and PDFs for the model, as Claude's content blocks
 
 
 class Capture:
-    """The first and the last megabyte of output that may have no end."""
+    """Output that may have no end. Past `limit` bytes, its middle is left out."""
 
-    KEPT = 1_000_000
-
-    def __init__(self) -> None:
-        self._kept = bytearray()
+    def __init__(self, limit: int = MAX_OUTPUT_BYTES) -> None:
+        self._half = limit // 2
+        self._head = bytearray()
+        self._tail = bytearray()
         self._dropped = 0
 
     def add(self, chunk: bytes) -> None:
-        self._kept += chunk
-        if len(self._kept) > 3 * self.KEPT:  # with slack, so that small chunks do not each move the whole tail
-            self._trim()
+        room = self._half - len(self._head)
+        self._head += chunk[:room]
+        self._tail += chunk[room:]
+        excess = max(0, len(self._tail) - self._half)
+        del self._tail[:excess]  # A bytearray drops its start without moving the rest.
+        self._dropped += excess
 
     def text(self) -> str:
-        self._trim()
         gap = f"\n[… {self._dropped:,} bytes left out …]\n".encode() if self._dropped else b""
-        return (self._kept[: self.KEPT] + gap + self._kept[self.KEPT :]).decode("utf-8-sig", "replace")
-
-    def _trim(self) -> None:
-        excess = max(0, len(self._kept) - 2 * self.KEPT)
-        del self._kept[self.KEPT : self.KEPT + excess]
-        self._dropped += excess
+        return b"".join([self._head, gap, self._tail]).decode("utf-8-sig", "replace")
 
 
 class _Undeclared(dict[str, Any]):

@@ -47,6 +47,7 @@ CONNECT_SECONDS = 120.0  # how long the attempt itself may take: `uvx` may have 
 REFRESH_SECONDS = 60.0
 FIRST_RETRY_SECONDS = 0.5
 LAST_RETRY_SECONDS = 30.0
+MAX_STDERR_BYTES = 2_000_000
 MAX_INSTRUCTIONS_BYTES = 20_000
 MAX_STDERR_CHARACTERS = 2_000
 
@@ -128,7 +129,7 @@ class McpServer:
         self._instructions = ""
         self._outage = ""  # what agents are told while the server has never listed its tools
         self._outage_cause = ""
-        self._stderr = Capture()  # of the latest child
+        self._stderr = Capture(MAX_STDERR_BYTES)  # of the latest child
         self._http = mcp_http.ConnectionTrace()  # of the latest connection
         self._tools: Sequence[Tool] = ()
         self._by_name: dict[str, Tool] = {}
@@ -297,7 +298,7 @@ class McpServer:
         connected = False
         earlier_cause = self._outage_cause
         cause = "its connection ended"
-        self._stderr = Capture()
+        self._stderr = Capture(MAX_STDERR_BYTES)
         self._http = mcp_http.ConnectionTrace()
         middleware = [shield_listing, shield_result]
         try:

@@ -37,13 +37,16 @@ class Secrets:
         self.replace(values)
 
     def replace(self, values: Iterable[str]) -> None:
-        self._anywhere: set[str] = set()
-        self._as_words: set[str] = set()
+        anywhere: set[str] = set()
+        as_words: set[str] = set()
         for value in map(str.strip, values):
             if len(value) >= LONG_SECRET:
-                self._anywhere |= _encodings(value) | _within_base64(value)
+                anywhere |= _encodings(value) | _within_base64(value)
             elif len(value) >= SHORTEST_SECRET:
-                self._as_words |= _encodings(value)
+                as_words |= _encodings(value)
+        # The sets are swapped in whole, because another thread may be masking a large text.
+        self._anywhere = anywhere
+        self._as_words = as_words
 
     def mask(self, text: str) -> str:
         """All secrets are found before any is replaced, so that masking one cannot hide part of another."""
@@ -156,9 +159,9 @@ def _end_after_gap(form: str, text: str, gap_end: int) -> Iterator[_Span]:
             yield gap_end, gap_end + end
 
 
-def cut(text: str, limit: int) -> str:
+def cut(text: str | bytes, limit: int) -> str:
     """At most about `limit` bytes of valid text: the head and the tail, with the gap marked."""
-    data = text.encode(errors="replace")
+    data = text.encode(errors="replace") if isinstance(text, str) else text
     if len(data) <= limit:
         return data.decode()
     half = limit // 2 - 40  # this leaves room for the note

@@ -14,7 +14,13 @@ from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 from bot.context import images
-from bot.context.files import UnreadableError, read, read_in_turn
+from bot.context.errors import UnreadableError
+from bot.context.files import read as read_in_turn
+from bot.context.files import read_as_text
+
+
+def read(name, mimetype, content):
+    return asyncio.run(read_in_turn(name, mimetype, content))
 
 
 def saved(image, kind="png", **options):
@@ -24,7 +30,7 @@ def saved(image, kind="png", **options):
 
 
 def seen(content):
-    source = read("picture", "image/png", content)[-1]["source"]
+    source = read("picture", "image/png", content)["source"]
     image = Image.open(io.BytesIO(base64.b64decode(source["data"])))
     assert source["media_type"] == image.get_format_mimetype()
     assert len(source["data"]) < 3_000_000
@@ -50,40 +56,16 @@ def pdf(pages=1, words=True, password=None, padding=0):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("content", ["café\nline 2\n", "\ufeffcafé\r\nline 2\r\n", "café\rline 2\r"])
-def test_text_reads_the_same_however_it_was_saved(content):
-    assert read("a.txt", "text/plain", content.encode()) == [{"type": "text", "text": "File a.txt:\ncafé\nline 2\n"}]
-
-
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
-def test_other_encodings_are_refused_with_the_fix(encoding):
-    with pytest.raises(UnreadableError, match="save it as UTF-8"):
-        read("a.txt", "text/plain", "café au lait".encode(encoding))
-
-
-def test_long_text_keeps_its_head_and_tail():
-    [block] = read("a.log", "text/plain", f"first\n{'漢' * 200_000}\nlast".encode())
-    assert block["text"].startswith("File a.log:\nfirst")
-    assert block["text"].endswith("last")
-    assert len(block["text"].encode()) < 201_000
-
-
-@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf \r\n"])
-def test_an_empty_file_is_named_as_empty(content):
-    assert read("a.txt", "text/plain", content) == [{"type": "text", "text": "File a.txt is empty."}]
-
-
 @pytest.mark.parametrize(
     ("name", "mimetype", "text"), [("a.html", "text/plain", "<!DOCTYPE html>"), ("a.svg", "image/svg+xml", "<svg/>")]
 )
 def test_markup_that_was_shared_is_text(name, mimetype, text):
-    assert read(name, mimetype, text.encode())[0]["text"].endswith(text)
+    assert read(name, mimetype, text.encode()).text == text
 
 
 def test_a_small_image_is_untouched_and_typed_by_its_bytes():
     content = saved(Image.new("RGB", (40, 20)), "jpeg")
-    label, block = read("a.txt", "text/plain", content)
-    assert "a.txt" in label["text"]
+    block = read("a.txt", "text/plain", content)
     assert block["source"] == {"type": "base64", "media_type": "image/jpeg", "data": base64.b64encode(content).decode()}
 
 
@@ -131,14 +113,14 @@ def test_shrinking_keeps_every_strip_and_a_palettes_transparency():
 READ_THREE = """
 import asyncio, sys
 from pathlib import Path
-from bot.context.files import read_in_turn
+from bot.context.files import read as read_in_turn
 
 async def main():
     content = sys.stdin.buffer.read()
     damaged = content[:-1000]
     reading = [read_in_turn("a.png", "image/png", each) for each in (content, damaged, content, content)]
     results = await asyncio.gather(*reading, return_exceptions=True)
-    assert [isinstance(result, list) for result in results] == [True, False, True, True]
+    assert [isinstance(result, dict) for result in results] == [True, False, True, True]
 
 asyncio.run(main())
 print(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
@@ -175,7 +157,7 @@ def test_a_damaged_image_is_refused(content):
 
 def test_a_small_pdf_is_passed_whole():
     content = pdf()
-    [block] = read("a.pdf", "application/octet-stream", content)
+    block = read("a.pdf", "application/octet-stream", content)
     assert (block["type"], block["title"]) == ("document", "a.pdf")
     assert base64.b64decode(block["source"]["data"]) == content
 
@@ -185,9 +167,19 @@ def test_a_small_pdf_is_passed_whole():
     [({"pages": 101}, "100 pages"), ({"padding": 5_000_000}, "5 MB"), ({"password": ""}, "encrypted")],
 )
 def test_a_pdf_that_cannot_be_passed_gives_its_text_and_says_so(options, why):
-    [block] = read("a.pdf", "application/pdf", pdf(**options))
-    assert f"{why}, so this is only its text" in block["text"]
-    assert block["text"].endswith(f"Page {options.get('pages', 1)}")
+    document = read("a.pdf", "application/pdf", pdf(**options))
+    assert f"{why}, so this is only its text" in document.model_note
+    assert document.text.endswith(f"Page {options.get('pages', 1)}")
+    assert not document.thread_note
+
+
+def test_the_thread_is_told_of_pages_that_were_not_read(monkeypatch):
+    monkeypatch.setattr("bot.context.files._PDF_DRAWING_BYTES", 100)
+    assert read("a.pdf", "application/pdf", pdf(101)).thread_note == "Of a.pdf, only pages 1 to 3 of 101 could be read."
+
+
+async def test_a_small_pdf_gives_its_text_to_be_searched():
+    assert (await read_as_text("a.pdf", pdf(2))).text == "[Page 1]\nPage 1\n\n[Page 2]\nPage 2"
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ class Thread(Conversation):
         self.new_worker(was_parked=True)
 
     def new_worker(self, *, was_parked):
-        context = DeliveryContext(THREAD, self.state, self.driver, None, self.slack, self.quota, {}, None)
+        context = DeliveryContext(THREAD, self.state, self.driver, None, self.slack, self.quota, {}, None, None)
         self.updater = StatusUpdater(context, was_parked=was_parked)
 
     async def update(self):

@@ -45,7 +45,7 @@ async def test_an_answer_keeps_the_card_and_its_votes_and_bars_nobody(world):
     await thread.shows("You are welcome.")
     first, _, last = world.claude.asked(ASIDE)
     assert "You refund." in first.system
-    assert sorted(first.tools) == ["order", "tell_team"]
+    assert sorted(first.tools) == ["order", "read_data", "tell_team"]
     for known in ("waiting for approval", "o1 is paid", BOB, "why this one?"):
         assert known in first.text
     assert "It was paid twice." in last.text
@@ -225,12 +225,12 @@ async def test_an_aside_has_only_the_reads_that_its_author_may_use_unasked(world
     thread = await waiting_refund(world, steps(call("secret", query="salaries"), "I have tried."))
     await thread.ask("look it up", BOB)
     await thread.shows("I have tried.")
-    assert sorted(world.claude.requests[-1].tools) == ["order", "tell_team"]
+    assert sorted(world.claude.requests[-1].tools) == ["order", "read_data", "tell_team"]
     assert world.tools.started == []
 
     await thread.ask("look it up", ALICE)
     await thread.shows("I have tried.", times=2)
-    assert sorted(world.claude.requests[-1].tools) == ["order", "secret", "tell_team"]
+    assert sorted(world.claude.requests[-1].tools) == ["order", "read_data", "secret", "tell_team"]
     assert world.tools.calls("lookup") == [{"query": "salaries"}]
 
 

@@ -81,7 +81,7 @@ async def test_files_are_read_or_named_with_the_reason_and_the_thread_goes_on(wo
     thread = await world.ask("read", attach={"a.log": lines, "b.png": picture.getvalue(), "c.bin": b"\0\1"})
     await thread.shows("Done.")
     request = world.claude.requests[0]
-    assert "File a.log:\nlínea 0\nlínea 1\n" in request.text
+    assert "File a.log (data_1).\nlínea 0\nlínea 1\n" in request.text
     assert "línea 199" in request.text
     assert "c.bin could not be read" in request.text
     assert [block["type"] for block in request.messages[0]["content"]] == ["text", "image"]

@@ -61,12 +61,11 @@ async def test_a_late_result_keeps_its_file(world):
     await thread.shows("log.txt")
 
 
-async def test_a_result_that_redis_refuses_ends_the_run_with_a_message(world):
-    world.write("exporter.py", EXPORTER)
+async def test_a_step_that_redis_refuses_ends_the_run_with_a_message(world):
     with world.redis.client() as client:
         client.config_set("proto-max-bulk-len", "1mb")
-    await start(world, EXPORTING)
-    world.claude.when("", steps(call("deploy", service="api", size=3_000_000), DONE))
+    await start(world)
+    world.claude.when("", steps(call("deploy", service="api"), call("deploy", service="x" * 1_100_000), DONE))
     thread = await world.ask("ship api")
     await approve(thread)
 

@@ -26,7 +26,9 @@ def with_report(cron=YEARLY):
 
 
 def schedule_tool(schedules=None):
-    return builtins("Europe/Berlin", slack=None, people=None, notes=None, schedules=schedules)["schedule"]
+    return builtins("Europe/Berlin", slack=None, people=None, open_data=None, notes=None, schedules=schedules)[
+        "schedule"
+    ]
 
 
 @pytest.fixture

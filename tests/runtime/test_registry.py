@@ -191,6 +191,6 @@ async def test_each_agent_has_its_own_runbooks(build, tmp_path):
         (tmp_path / name / f"{name}.md").write_text("# Title")
     registry = build('entry = "a"\n[agents.a]\nrunbooks = "a"\n[agents.b]\nrunbooks = "b"\n[agents.c]')
     for name in "ab":
-        [tool] = registry.participants[name].toolbox.given
+        tool = registry.participants[name].toolbox.current()["read_runbook"]
         assert (await tool.run({}, ToolContext("call"))).text == f"{name}.md: Title"
-    assert registry.participants["c"].toolbox.given == []
+    assert list(registry.participants["c"].toolbox.current()) == ["read_data"]

@@ -12,7 +12,8 @@ from copy import deepcopy
 from itertools import count
 from types import SimpleNamespace
 
-from bot.context import files
+from bot.context import files, media
+from bot.context.data import ThreadData
 from bot.runtime.inbox import Inbox
 from bot.runtime.input_handler import InputHandler
 from bot.runtime.tasks import BackgroundTasks
@@ -42,8 +43,8 @@ async def look() -> str:
 
 
 async def read_at_once(name, mimetype, content):
-    """A file as text and as a document, without the thread that would make a history depend on timing."""
-    return [text(name), {"type": "document", "source": {"data": name}}]
+    """A file as a document, without the thread that would make a history depend on timing."""
+    return {"type": "document", "source": {"data": name}}
 
 
 class StoredSlack:
@@ -93,6 +94,15 @@ class History(Conversation):
         if not self.has_goalkeeper:
             return worker
         return Goalkeeper(worker, Agent("judge", model=ScriptedModel(self.respond)))
+
+    @property
+    def data(self):
+        """Nothing is stored, since the cache of media holds every file."""
+        journal = SimpleNamespace(write_first=lambda write: None)
+        return ThreadData(self.state.data, journal, SimpleNamespace(put=print), self.secrets, self.driver.append)
+
+    async def load_media(self, messages):
+        return await media.load_media(self.data, messages)
 
     def _facts(self):
         return Facts(self.config, OPS, self.groups, self.tools.get, self.now)
@@ -244,7 +254,7 @@ class History(Conversation):
 
 
 async def test_a_model_is_told_the_newest_of_each_message_and_nothing_of_a_deleted_one(monkeypatch):
-    monkeypatch.setattr(files, "read_in_turn", read_at_once)
+    monkeypatch.setattr(files, "read", read_at_once)
     tally = Counter()
     for seed in range(SEEDS):
         history = History(seed, tally)

@@ -109,8 +109,14 @@ class Outbox(Fold):
         if event.down and not any(isinstance(entry, entries.Notice) for entry in self.entries.values()):
             self.add(entries.Notice, text=f"{event.reason} I will keep trying for ten minutes.")
 
-    @handles(e.ToolResultEvent, e.ModelReplyEvent, e.LateResultEvent, t.AsideCalled)
-    def _on_files(self, event: e.ToolResultEvent | e.ModelReplyEvent | e.LateResultEvent | t.AsideCalled) -> None:
+    @handles(t.DataKept)
+    def _on_data_kept(self, event: t.DataKept) -> None:
+        if event.upload:
+            self.add(entries.Upload, file=event)
+
+    @handles(e.ToolResultEvent, e.ModelReplyEvent, e.LateResultEvent)
+    def _on_files(self, event: e.ToolResultEvent | e.ModelReplyEvent | e.LateResultEvent) -> None:
+        """A log of format 1 holds its files in these events."""
         for file in event.files:
             self.add(entries.Upload, file=file)
 

@@ -153,8 +153,8 @@ async def test_failures_say_what_happened(words, error, message):
 
 
 async def test_huge_output_keeps_its_ends():
-    text = await call(make("sh", "-c", "echo head; head -c 20000000 /dev/zero; echo tail"))
-    assert text.startswith("head") and text.endswith("tail\n") and len(text) < 2_000_100
+    text = await call(make("sh", "-c", "echo head; head -c 30000000 /dev/zero; echo tail"))
+    assert text.startswith("head") and text.endswith("tail\n") and len(text) < 25_000_100
 
 
 async def test_a_daemon_that_keeps_the_pipe_does_not_hold_up_the_result(monkeypatch):

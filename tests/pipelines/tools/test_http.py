@@ -170,4 +170,4 @@ async def test_a_post_is_never_redirected(api):
 
 
 async def test_a_huge_body_keeps_its_ends(api):
-    assert "8,000,000 bytes left out" in await call(api.make("/?size=5000000"))
+    assert "1,000,000 bytes left out" in await call(api.make("/?size=13000000"))

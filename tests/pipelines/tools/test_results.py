@@ -59,9 +59,8 @@ def test_the_mask_is_not_masked():
 
 
 @pytest.mark.parametrize("kept", [5, 8, 12])
-def test_the_halves_of_a_secret_at_a_gap_are_masked(monkeypatch, kept):
-    monkeypatch.setattr(Capture, "KEPT", kept)
-    capture = Capture()
+def test_the_halves_of_a_secret_at_a_gap_are_masked(kept):
+    capture = Capture(limit=2 * kept)
     capture.add((TOKEN * 3).encode())
     head, _, tail = SECRETS.mask(capture.text()).splitlines()
     assert head == tail == "[secret]"

@@ -48,7 +48,7 @@ def test_names_suit_claude_and_never_collide(names):
 
 
 def test_endless_output_keeps_its_ends():
-    capture = Capture()
+    capture = Capture(limit=2_000_000)
     for chunk in [b"head", *[b"x" * 100_000] * 100, b"tail"]:
         capture.add(chunk)
     text = capture.text()
