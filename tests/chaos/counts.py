@@ -51,9 +51,10 @@ _SAID_ONCE = re.compile(r"(?:Answer|Report) job-\d+-\d+\.|asks to run.*\n(?:1\. 
 
 def has_ended(request, thread):
     """Whether the thread shows the request's verified answer, or that it was stopped as the person asked."""
-    later = "\n".join(text_of(post) for post in thread.posts if float(post["ts"]) > float(request.message["ts"]))
-    is_answered = f"Answer {request.name}." in later and "Verified" in later
-    return is_answered or (bool(request.stops) and "*Stopped*" in later)
+    later = [text_of(post) for post in thread.posts if float(post["ts"]) > float(request.message["ts"])]
+    # After a restore, an earlier request's verified answer can be posted again beside this one's draft.
+    is_answered = any("Verified" in text.partition(f"Answer {request.name}.")[2] for text in later)
+    return is_answered or (bool(request.stops) and any("*Stopped*" in text for text in later))
 
 
 class Counts:
