@@ -18,7 +18,9 @@ from pipelines.tools.base import SERVER_TOOLS
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
-BUILTIN_TOOLS = frozenset({"ask_user", "send_file", "read_channel", "read_data", "schedule", "remember"})
+BUILTIN_TOOLS = frozenset(
+    {"ask_user", "send_file", "read_channel", "read_data", "search_runs", "read_run", "schedule", "remember"}
+)
 _BUILTIN_SETTINGS = ("approval", "rules", "askers", "timeout", "title", "preview", "recheck", "caps")
 _PLAIN_APPROVALS = ("ask", "auto", "deny")
 _REDIRECT_URI = re.compile(

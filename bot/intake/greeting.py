@@ -3,8 +3,8 @@
 import time
 
 from bot.config.schema import EVERYONE, Config
-from bot.intake.channels import is_shared
 from bot.slack.blocks import mention
+from bot.slack.channels import is_shared
 from bot.slack.client import Slack
 from bot.slack.errors import RefusedError, ThrottledError
 from bot.storage import keys
@@ -16,6 +16,7 @@ _BY_TOOL = {
     "remember": "Remember that we never deploy on Fridays",
     "send_file": "Turn this thread into a one-page write-up, as a file",
 }
+_MEMORY_TOOLS = {"search_runs", "read_run"}
 _EXPLAIN = "Explain this error (paste a log or attach a screenshot)"
 _ALWAYS = ("What can you do for me?", "Summarise this thread")
 
@@ -42,11 +43,13 @@ def greeting(config: Config, channel: str, me: str) -> str:
     reads = ["the threads in which I am asked, with their files"]
     if "read_channel" in tools:
         reads.append("this channel's history, when a request needs it")
+    if tools & _MEMORY_TOOLS:
+        reads.append("my earlier threads here")
     if any(trigger.channel == channel for trigger in config.triggers.values()):
         reads.append("the alerts posted here, which I look into unasked")
     if has_runbooks:
         reads.append("the team's runbooks")
-    if tools - {*_BY_TOOL, "ask_user"}:
+    if tools - {*_BY_TOOL, *_MEMORY_TOOLS, "ask_user"}:
         reads.append("what the tools that I was given return")
 
     examples = [ask for tool, ask in _BY_TOOL.items() if tool in tools]

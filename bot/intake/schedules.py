@@ -7,10 +7,10 @@ from docket import Docket, Perpetual
 
 from bot import observe
 from bot.config.schema import Config
-from bot.intake.channels import is_shared
 from bot.runtime.pool import WorkerPool
 from bot.runtime.tasks import BackgroundTasks
 from bot.slack.blocks import literal, mention
+from bot.slack.channels import is_shared
 from bot.slack.client import Slack
 from bot.slack.errors import RefusedError, SlackError
 from bot.storage.database import OUTAGE

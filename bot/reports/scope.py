@@ -18,7 +18,7 @@ from bot.thread.inputs import ThreadId
 
 _CLOCK_SLACK = 3600  # The catalog's times come from Redis's clock, and the logs' times from the replicas' clocks.
 _YEAR_9999 = 253_370_764_800  # A later time may have no date in some time zones.
-_PERMALINK = re.compile(r"/archives/(?P<channel>\w+)/p(?P<seconds>\d+)(?P<micros>\d{6})\b/?\??(?P<query>[^#\s]*)")
+_PERMALINK = re.compile(r"/archives/(?P<channel>\w+)/p(?P<seconds>\d+)(?P<micros>\d{6})\b/?\??(?P<query>[^#\s|>)]*)")
 
 
 @dataclass(frozen=True)

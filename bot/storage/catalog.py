@@ -126,6 +126,7 @@ class _ReadLive(Script):
 class _Forget(Script):
     open_cards: Key
     latest_runs: Key
+    search_index: Key
     home_changes: Key
     messages: Key
     horizon: Key
@@ -138,6 +139,7 @@ class _Forget(Script):
     lua = """
     redis.call('HDEL', open_cards, thread)
     redis.call('HDEL', latest_runs, thread)
+    redis.call('HDEL', search_index, thread)
     for _, ts in ipairs(run_messages) do redis.call('HDEL', messages, ts) end
     for _, list in ipairs(lists) do redis.call('ZREM', list, thread) end
     local current = tonumber(redis.call('GET', horizon))
@@ -281,6 +283,7 @@ class Catalog:
         script = _Forget(
             open_cards=keys.OPEN_CARDS,
             latest_runs=keys.LATEST_RUNS,
+            search_index=keys.SEARCH_INDEX,
             home_changes=keys.HOME_CHANGES,
             messages=keys.run_messages(thread.channel),
             horizon=keys.HORIZON,

@@ -16,6 +16,7 @@ PARKED = f"{SHARED}:threads"  # sorted by when each last parked
 QUEUED = f"{SHARED}:queued"  # sorted by when each was asked
 OPEN_CARDS = f"{SHARED}:waiting"  # a hash, by thread
 LATEST_RUNS = f"{SHARED}:runs"  # likewise
+SEARCH_INDEX = f"{SHARED}:search"  # likewise
 
 # App Home
 HOME_VIEWERS = f"{SHARED}:home:viewers"  # sorted by when each last opened it

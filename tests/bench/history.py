@@ -195,7 +195,7 @@ def _moments(dice, count, days):
             yield at
 
 
-async def store_history(database, runs, *, days=365, seed=0):
+async def store_history(database, runs, *, days=365, seed=0, channels=CHANNELS):
     """Store exactly this many ended runs, and their spend. A fifth of the threads have several. Returns the threads."""
     dice = random.Random(seed)
     originals = [_write_thread(dice, dice.choice([1] * 8 + [2, 3])) for _ in range(min(runs, _ORIGINALS))]
@@ -209,7 +209,7 @@ async def store_history(database, runs, *, days=365, seed=0):
         count, records, ledger, seconds = original if original[0] <= runs else single
         runs -= count
         began = next(moments)
-        thread = ThreadId("T0SANDBOX1", dice.choice(CHANNELS), f"{began}.{len(threads):06}")
+        thread = ThreadId("T0SANDBOX1", dice.choice(channels), f"{began}.{len(threads):06}")
         threads.append(thread)
         pipeline.rpush(keys.ThreadKeys.of(thread).log, *_moved(records, began - _EPOCH))
         pipeline.zadd(keys.PARKED, {str(thread): began + seconds})

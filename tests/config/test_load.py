@@ -119,6 +119,8 @@ def test_with_no_file_the_built_in_team_serves_and_can_harm_nothing(tmp_path, mo
     assert {tool for agent in config.agents.values() for tool in agent.tools} == {
         "ask_user",
         "read_channel",
+        "read_run",
+        "search_runs",
         "send_file",
     }
 

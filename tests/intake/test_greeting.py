@@ -34,7 +34,7 @@ async def test_it_greets_a_channel_once_and_not_one_shared_with_outsiders(world)
 @pytest.mark.parametrize(
     ("config", "said", "unsaid"),
     [
-        ("", ["history", "Catch me up", "Mention me"], ["runbooks", "tools", "alerts"]),
+        ("", ["history", "earlier threads", "Catch me up", "Mention me"], ["runbooks", "tools", "alerts"]),
         ("[agents.plain]", ["Explain this error"], ["history", "Catch me up", "as a file"]),
         (NARROW, ["runbooks", "Remember that", "people I am set up for"], ["history", "Catch me up"]),
     ],

@@ -26,9 +26,8 @@ def with_report(cron=YEARLY):
 
 
 def schedule_tool(schedules=None):
-    return builtins("Europe/Berlin", slack=None, people=None, open_data=None, notes=None, schedules=schedules)[
-        "schedule"
-    ]
+    unused = dict.fromkeys(["slack", "people", "notes", "open_data", "database"])
+    return builtins("Europe/Berlin", schedules=schedules, **unused)["schedule"]
 
 
 @pytest.fixture

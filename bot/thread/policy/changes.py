@@ -13,7 +13,7 @@ from pipelines import events as e
 from pipelines.engine import history
 from pipelines.tools.base import Json
 
-_EDITED = "(This is the new version of this author's earlier message of the same time. It replaces that one.)"
+EDITED = "(This is the new version of this author's earlier message of the same time. It replaces that one.)"
 
 
 def is_change(state: ThreadState, message: Message) -> bool:
@@ -97,5 +97,5 @@ def _corrects_live_run(state: ThreadState, version: t.Version, known: t.Version 
 
 def _marked(msg: t.SlackMsg) -> str | list[Json]:
     if isinstance(msg.content, str):
-        return f"{msg.content}\n{_EDITED}"
-    return [*msg.content, history.text(_EDITED)]
+        return f"{msg.content}\n{EDITED}"
+    return [*msg.content, history.text(EDITED)]

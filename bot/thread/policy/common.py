@@ -8,6 +8,8 @@ from bot.thread.rights import Person
 from bot.thread.state import ThreadState
 from pipelines.events import Event
 
+QUOTED_ABOVE = "My message of {time}, quoted above, is a request to you."
+
 
 @dataclass
 class PolicyResult:
@@ -37,7 +39,7 @@ def as_request(state: ThreadState, msg: t.SlackMsg) -> t.SlackMsg:
         (old.time, old.content) == (msg.time, msg.content) for old in state.messages
     )
     if was_quoted and not state.live:
-        request.content = f"My message of {msg.time}, quoted above, is a request to you."
+        request.content = QUOTED_ABOVE.format(time=msg.time)
     return request
 
 

@@ -1,4 +1,4 @@
-"""Whether outsiders can read a channel, for work that no event there has started."""
+"""Whether outsiders can read a channel, for when there is no event from it to say so."""
 
 from bot.slack.client import Slack
 
