@@ -67,6 +67,10 @@ def main(config_path: Path | None) -> None:
     settings.require_serving(config.claude.provider)
     if any(server.auth for server in config.mcp.values()):
         settings.require_secret_key()
+    if settings.exports_traces:
+        from bot.traces import require_exporter
+
+        require_exporter()
     observe.configure()
 
     async def serve() -> None:
@@ -173,9 +177,20 @@ async def _running(
         replica=replica,
         tasks=tasks,
     )
+    traces = None
+    if settings.exports_traces:
+        from bot.traces.exporter import TraceExporter
+
+        traces = TraceExporter(store, config.claude.provider)
     crash_guard = CrashGuard(slack, catalog, tasks)
     supervisor = Supervisor(
-        store=store, cache=cache, slack=slack, crash_guard=crash_guard, factory=factory, attempts=attempts
+        store=store,
+        cache=cache,
+        slack=slack,
+        crash_guard=crash_guard,
+        factory=factory,
+        attempts=attempts,
+        on_lease_left=traces.on_lease_left if traces else None,
     )
     pool = WorkerPool(store, catalog, queue, replica, supervisor)
 
@@ -253,3 +268,5 @@ async def _running(
                 await ledger.flush()
             await asyncio.gather(tasks.cancel(), pool.tasks.cancel())
             await replica.leave()
+            if traces:
+                await traces.close()

@@ -73,6 +73,19 @@ def sandbox(
 
 
 @app.command
+def console(
+    *,
+    config: ConfigFile = None,
+    port: Annotated[int, Parameter(help="The page's port; 0 takes a free one.")] = 3100,
+    no_open: Annotated[bool, Parameter(help="Print the page's address without opening a browser.")] = False,
+) -> None:
+    """Look at runs, the audit and charts in the browser."""
+    from bot.console.launch import main
+
+    main(config, port, open_browser=not no_open)
+
+
+@app.command
 def init(
     *,
     template: Annotated[

@@ -63,6 +63,12 @@ class Settings(BaseModel):
     port: int = Field(3000, ge=0, le=65535)
     allow_volatile_redis: bool = False
     secret_key: Hidden = ""
+    otel_exporter_otlp_endpoint: WebUrl = ""
+    otel_exporter_otlp_traces_endpoint: WebUrl = ""
+
+    @property
+    def exports_traces(self) -> bool:
+        return bool(self.otel_exporter_otlp_endpoint or self.otel_exporter_otlp_traces_endpoint)
 
     def credentials(self) -> list[str]:
         """What must never appear in a tool's result."""

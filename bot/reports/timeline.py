@@ -10,10 +10,12 @@ from typing import Literal
 
 from bot.thread import events as t
 from bot.thread.cards import Card
+from bot.thread.folds.data import READ_DATA
+from bot.thread.policy.common import QUOTED_ABOVE
 from bot.thread.runs import all_words, own_words, requester, requests
 from bot.thread.state import ThreadState
 from pipelines import events as e
-from pipelines.engine.records import Call, Reply, Run
+from pipelines.engine.records import ASSIGN, Call, Reply, Run
 from pipelines.engine.removal import DELETED
 
 SpanKind = Literal["agent", "model", "tool", "wait", "note"]  # A note marks a moment, such as a message or a stop.
@@ -30,6 +32,7 @@ class Span:
     end: float | None = None  # None while it lasts
     status: str = ""
     text: str = ""
+    reply_id: str = ""  # of an agent
     usage: e.Usage | None = None  # of a model call
     call: Call | None = None
     card: Card | None = None  # of a wait
@@ -81,8 +84,8 @@ class Timeline(ThreadState):
         self._attempts: dict[Call, Span] = {}  # the latest of each call
         self._waits: dict[str, Span] = {}  # by key, of the open cards
         self._alerts: dict[str, t.SlackMsg] = {}  # by ts
+        self._context: dict[str, t.SlackMsg] = {}  # by ts, the messages that were not requests when they came
         self._quoting: dict[str, list[Span]] = {}  # by a message's ts, the spans whose text holds its words
-        self._used_for: dict[str, str] = {}  # by a call's id, the ts of the message that settled its card
         for event in events:
             self.apply(event)
 
@@ -119,6 +122,7 @@ class Timeline(ThreadState):
         span = self._add("agent", reply.name, self._agents[reply.parent.id] if reply.parent else None)
         # The prompts of workers and validators are left out, because they quote people's messages.
         span.text = reply.prompt if reply.assignment else ""
+        span.reply_id = reply.id
         self._agents[reply.id] = span
 
     def on_reply_ended(self, reply: Reply) -> None:
@@ -186,21 +190,18 @@ class Timeline(ThreadState):
         is_told_by_card = card is not None and card.decision != "approved"
         if not (call.starts or call.member or is_told_by_card):
             self._add_attempt(call)  # It was refused, which takes no time.
-        if attempt := self._end_attempt(call, call.status or "", call.result):
-            self._quote(self._used_for.get(call.id, ""), attempt)
+        self._end_attempt(call, call.status or "", call.result)
 
     def _add_attempt(self, call: Call) -> None:
         self._attempts[call] = self._add("tool", call.name, self._agents[call.reply.id])
         self._attempts[call].call = call
 
-    def _end_attempt(self, call: Call, status: str, text: str) -> Span | None:
+    def _end_attempt(self, call: Call, status: str, text: str) -> None:
         span = self._attempts.get(call)
-        if not span or span.end is not None:
-            return None
-        span.end = self._now
-        span.status = status
-        span.text = text
-        return span
+        if span and span.end is None:
+            span.end = self._now
+            span.status = status
+            span.text = text
 
     def _follow_cards(self) -> None:
         if self._waits.keys() == self.cards.open.keys():
@@ -220,8 +221,6 @@ class Timeline(ThreadState):
         span.end = self._now
         span.status = card.decision or ""
         span.text = card.note or span.text
-        if card.call:
-            self._quote(self._used_for.get(card.call.id, ""), span)
 
     def _follow_asides(self, event: e.Event) -> None:
         assert self.run
@@ -240,6 +239,8 @@ class Timeline(ThreadState):
                 span.status = event.status
                 span.text = event.content
                 self._ready_at[aside] = self._now
+                if made.name == READ_DATA and (item := self.data.kept.get(str(made.input.get("id")))):
+                    self._quote(item.ts, span)
             case t.AsideEnded():
                 self._agents[event.ts].end = self._now
                 self._agents[event.ts].status = event.ending
@@ -255,15 +256,12 @@ class Timeline(ThreadState):
             case t.MessageHeard():
                 if event.alert:
                     self._alerts[event.msg.ts] = event.msg
+                elif event.msg.role != "request":
+                    self._context[event.msg.ts] = event.msg
                 if self.live and event.msg.role != "context" and not event.msg.copied:
                     self._add_message_note(event.msg)
-            case t.MessageUsed():
-                self._used_for.update(dict.fromkeys(event.call_ids, event.ts))
             case t.MessageDeleted():
-                for span in self._quoting.pop(event.ts, []):
-                    span.text = DELETED
-                for timeline in self.runs.values():
-                    self._describe(timeline)
+                self._remove_words(event.ts)
             case e.UserInterruptEvent() if self.live:
                 self._add_note("The run is stopped").text = event.reason or (event.by and f"by {event.by}")
 
@@ -279,9 +277,22 @@ class Timeline(ThreadState):
         elif ts:
             self._quoting.setdefault(ts, []).append(span)
 
+    def _remove_words(self, ts: str) -> None:
+        """The state has already emptied the result of each call that held the message, or read one of its files."""
+        for span in self._quoting.pop(ts, []):
+            span.text = DELETED
+        for timeline in self.runs.values():
+            self._describe(timeline)
+            for span in timeline.spans:
+                call = span.card.call if span.card else span.call
+                if call and call.result == DELETED:
+                    span.text = DELETED
+
     def _describe(self, timeline: RunTimeline) -> None:
         request = requests(timeline.run)[0]
         alert = self._alerts.get(request.ts)
+        if request.content == QUOTED_ABOVE.format(time=request.time):
+            request = self._context.get(request.ts, request)
         if request.ts in self.heard.deleted:
             timeline.request = DELETED
             timeline.alert = ""
@@ -298,5 +309,6 @@ def _author(msg: t.SlackMsg) -> str:
 
 def _words_and_calls(event: e.ModelReplyEvent) -> str:
     words = "".join(block["text"] for block in event.content if block["type"] == "text")
-    tools = [block["name"] for block in event.content if block["type"] in ("tool_use", "server_tool_use")]
-    return f"{words}\n\nCalls {', '.join(tools)}.".strip() if tools else words
+    calls = [block for block in event.content if block["type"] in ("tool_use", "server_tool_use")]
+    called = [str(call["input"].get("member")) if call["name"] == ASSIGN else call["name"] for call in calls]
+    return f"{words}\n\nCalls {', '.join(dict.fromkeys(called))}.".strip() if calls else words

@@ -14,6 +14,7 @@ Where events are not stored, the results of writes and any doubled posts among t
 They are sent whenever more may have come to light. That is safe, because an inbox takes each input's id only once.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -51,6 +52,7 @@ class Supervisor:
     crash_guard: CrashGuard
     factory: WorkerFactory
     attempts: LocalAttempts
+    on_lease_left: Callable[[Lease], None] | None = None  # called once a worker's last update is stored
 
     async def work(self, lease: Lease, sink: InputSink) -> Worker | None:
         """Returns the worker, if one was built, once the lease is given up. It must then be passed to `see_out`."""
@@ -66,6 +68,8 @@ class Supervisor:
         finally:
             lease.is_active = False
             lease.cancel_tasks()
+        if self.on_lease_left and lease.journal.left_by:
+            self.on_lease_left(lease)
         return worker
 
     async def see_out(self, worker: Worker, sink: InputSink) -> None:

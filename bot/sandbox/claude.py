@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from bot.sandbox.local import Json, LocalServer, open_stream, send_event
+from bot.sandbox.local import Json, open_stream, send_event
+from bot.web.local import LocalServer
 
 _DELTA_LENGTH = 24  # characters
 

@@ -3,13 +3,11 @@
 import asyncio
 import logging
 import os
-import signal
 import tempfile
-import threading
-import webbrowser
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import uvloop
 
@@ -18,15 +16,21 @@ from bot.app import serving
 from bot.config.load import load_config
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_environment, parse_settings
+from bot.console.indexer import indexing
+from bot.console.pages import Console
+from bot.console.site import Site
 from bot.errors import SetupError
 from bot.sandbox.adapt import adapt_config
 from bot.sandbox.claude import Claude
-from bot.sandbox.local import Json, LocalServer
+from bot.sandbox.local import Json
 from bot.sandbox.page import Page, Suggestion
 from bot.sandbox.pretend import pretending
 from bot.sandbox.slack import Slack
 from bot.sandbox.stories.script import scripted_reply
-from bot.sandbox.workspace import ALERT_BOT, ALERTS, BOT
+from bot.sandbox.workspace import ALERT_BOT, ALERTS, BOT, PEOPLE
+from bot.storage.database import connect
+from bot.storage.embedded import embedded_redis
+from bot.web.local import cancel_on_signals, listen, open_in_browser
 from pipelines.tools.base import Tool
 from pipelines.tools.template import VARIABLE
 
@@ -56,7 +60,7 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
     observe.configure(logging.ERROR)
 
     async def run() -> None:
-        _cancel_on_signals()
+        cancel_on_signals()
         async with AsyncExitStack() as stack:
             slack = Slack()
             if config_path:
@@ -65,8 +69,10 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
             else:
                 served = config
                 page = _stories_page(slack, is_scripted)
-            await _start(slack, port, stack)
-            settings = await _settings(slack, claude, is_scripted, stack)
+            data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="touchline-")))
+            await _add_console(slack, config, data_dir, stack)
+            await listen(slack, port, stack)
+            settings = await _settings(slack, claude, is_scripted, data_dir, stack)
 
             def wrap(tool: Tool) -> Tool:
                 return pretending(tool, slack.workspace) if config_path and not real_writes else tool
@@ -75,8 +81,8 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
             while not slack.dispatcher.sockets:  # an event sent sooner would wait a minute for Slack's retry
                 await asyncio.sleep(0.01)
             print(f"The sandbox is at {slack.url} (Ctrl-C ends it).\n{page.notes[0]}", flush=True)
-            if open_browser:  # in a thread, because some browsers do not return until they are closed
-                threading.Thread(target=webbrowser.open, args=[slack.url], daemon=True).start()
+            if open_browser:
+                open_in_browser(slack.url)
             await asyncio.Event().wait()
 
     with suppress(asyncio.CancelledError, KeyboardInterrupt):
@@ -100,19 +106,6 @@ def _keep_loopback_direct() -> None:
         # Slack's SDK ignores no_proxy, and takes a blank HTTPS_PROXY for none. Other clients prefer the lower case.
         env.setdefault("https_proxy", env.get("HTTPS_PROXY", ""))
         env["HTTPS_PROXY"] = " "
-
-
-def _cancel_on_signals() -> None:
-    """Only the first signal counts, so that a second Ctrl-C cannot cut the clearing up short."""
-    task = asyncio.current_task()
-    assert task
-
-    def cancel_once() -> None:
-        if not task.cancelling():
-            task.cancel()
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, cancel_once)
 
 
 def _stories_page(slack: Slack, scripted: bool) -> Page:
@@ -144,22 +137,26 @@ def _fire_alert(slack: Slack, channel: str, bot: str, user: str) -> Json:
     return slack.people.alert(channel, bot_id=bot, attachments=[_ALERT])
 
 
-async def _start(server: LocalServer, port: int, stack: AsyncExitStack) -> None:
-    stack.push_async_callback(server.close)
-    try:
-        await server.start(port)
-    except (OSError, OverflowError) as error:
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "there is no such port"
-        raise SetupError(f"Cannot listen on port {port} ({reason}): choose another --port, or leave it out.") from None
+async def _add_console(slack: Slack, config: Config, data_dir: Path, stack: AsyncExitStack) -> None:
+    """Serve the console beside the page, on the Redis that the server will join."""
+    url = await stack.enter_async_context(embedded_redis(data_dir))
+    database = await stack.enter_async_context(connect(url))
+    zone = ZoneInfo(config.timezone)
+    indexer = await stack.enter_async_context(indexing(database, url, data_dir, zone))
+    names = {id: f"#{channel['name']}" for id, channel in slack.workspace.channels.items() if channel.get("name")}
+    names |= {user: slack.workspace.users[user]["real_name"] for user in PEOPLE}
+    Console(database, indexer, Site(zone, base="/console", slack_url="", names=names)).add_to(slack)
 
 
-async def _settings(slack: Slack, claude: Settings, is_scripted: bool, stack: AsyncExitStack) -> Settings:
+async def _settings(
+    slack: Slack, claude: Settings, is_scripted: bool, data_dir: Path, stack: AsyncExitStack
+) -> Settings:
     """Of the person's own settings, only the way to Claude is kept."""
     key = claude.anthropic_api_key
     url = claude.anthropic_base_url
     if is_scripted:
         scripted = Claude(scripted_reply)
-        await _start(scripted, 0, stack)
+        await listen(scripted, 0, stack)
         key = "no-key-needed"
         url = scripted.url
     return Settings(
@@ -168,6 +165,6 @@ async def _settings(slack: Slack, claude: Settings, is_scripted: bool, stack: As
         slack_app_token=slack.app_token,
         anthropic_api_key=key,
         anthropic_base_url=url,
-        data_dir=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="touchline-"))),
+        data_dir=data_dir,
         port=0,
     )

@@ -15,14 +15,6 @@ from bot.sandbox.view import Place, client_id, view_of
 from bot.sandbox.workspace import PEOPLE, Refusal, find
 
 _STATIC = Path(__file__).parent / "static"
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-cache",
-}
 Suggestion = Callable[[str], Json]  # given the user, it posts a message and returns it; the page opens its thread
 
 
@@ -45,7 +37,7 @@ class Page:
         self.notes = notes
         self.suggestions = suggestions
         self.questions = questions
-        slack.app.on_response_prepare.append(self._add_security_headers)
+        slack.serve_pages()
         slack.app.router.add_get("/", self._index)
         slack.app.router.add_get("/archives/{channel}/{message}", self._index)
         slack.app.router.add_static("/static", _STATIC)
@@ -54,9 +46,6 @@ class Page:
         slack.app.router.add_post("/page/files", self._upload)
         slack.app.router.add_get("/page/files/{file}", slack.send_file)
         slack.app.router.add_post("/page/act", self._act)
-
-    async def _add_security_headers(self, request: web.Request, response: web.StreamResponse) -> None:
-        response.headers.update(_HEADERS)
 
     async def _index(self, request: web.Request) -> web.FileResponse:
         return web.FileResponse(_STATIC / "index.html")

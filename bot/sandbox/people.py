@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bot.sandbox.dispatcher import Dispatcher
-from bot.sandbox.local import Json, LocalServer
+from bot.sandbox.local import Json
 from bot.sandbox.webapi import checked_view
 from bot.sandbox.workspace import ALERT_BOT, APP, BOT, TEAM, Refusal, Workspace, find, new_id, reactors
+from bot.web.local import LocalServer
 
 
 class People:

@@ -6,10 +6,11 @@ import secrets
 from aiohttp import web
 
 from bot.sandbox.dispatcher import Dispatcher
-from bot.sandbox.local import Json, LocalServer
+from bot.sandbox.local import Json
 from bot.sandbox.people import People
 from bot.sandbox.webapi import WebApi
 from bot.sandbox.workspace import Refusal, Workspace
+from bot.web.local import LocalServer
 
 # In a form or a query, these arguments are JSON text.
 _STRUCTURED = {"blocks", "attachments", "metadata", "chunks", "view", "files"}

@@ -5,8 +5,9 @@ import time
 from copy import deepcopy
 
 from bot.sandbox.limits import check_blocks, check_length, checked_content
-from bot.sandbox.local import Json, LocalServer
+from bot.sandbox.local import Json
 from bot.sandbox.workspace import APP, BOT, BOT_ID, TEAM, Refusal, Workspace, find, new_id
+from bot.web.local import LocalServer
 
 FROM_BOT = {"user": BOT, "bot_id": BOT_ID, "app_id": APP}
 MAX_PAGE_SIZE = 1000

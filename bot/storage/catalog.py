@@ -249,6 +249,18 @@ class Catalog:
             return idle
         return idle + [(thread, time.time()) for thread in watched]
 
+    async def watched(self) -> list[str]:
+        """The ids of the threads that may be at work. Any other thread's log changes only once it is among them."""
+        return [thread.decode() for thread in await self._database.call("ZRANGE", keys.WATCHED, 0, -1, timeout=60)]
+
+    async def parked(self, since: float = 0) -> dict[str, float]:
+        """By id, when each thread last parked, for those that have since that time. The oldest comes first."""
+        found = await self._database.call("ZRANGEBYSCORE", keys.PARKED, since, "+inf", "WITHSCORES", timeout=60)
+        return dict(_scored_ids(found))
+
+    async def count_parked(self) -> int:
+        return int(await self._database.call("ZCARD", keys.PARKED))
+
     async def active(self, since: float, limit: int) -> list[ThreadId]:
         """Threads at work, and then those that have been since that time, newest first."""
         watched = await self._database.call("ZRANGE", keys.WATCHED, 0, limit - 1)
@@ -298,6 +310,10 @@ class Catalog:
 
 
 def _scored(found: list[Any]) -> list[tuple[ThreadId, float]]:
+    return [(ThreadId.parse(thread), score) for thread, score in _scored_ids(found)]
+
+
+def _scored_ids(found: list[Any]) -> list[tuple[str, float]]:
     """Members and scores come in pairs under RESP3, and in turn under RESP2."""
     pairs = zip(found[::2], found[1::2], strict=True) if found and isinstance(found[0], bytes) else found
-    return [(ThreadId.parse(member.decode()), float(score)) for member, score in pairs]
+    return [(member.decode(), float(score)) for member, score in pairs]

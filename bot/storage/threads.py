@@ -299,6 +299,10 @@ class ThreadStore:
         records: list[bytes] = await self._database.call("LRANGE", ThreadKeys.of(thread).log, start, -1, timeout=60)
         return records
 
+    async def length(self, thread: ThreadId) -> int:
+        """How many records its log has."""
+        return int(await self._database.call("LLEN", ThreadKeys.of(thread).log))
+
     async def events(self, thread: ThreadId) -> list[Event]:
         return [event for record in await self.records(thread) for event in log.decode(record)]
 

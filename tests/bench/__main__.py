@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import batches, cases, commands, documents, library, memory, server  # noqa: F401  (they add scenarios)
+from tests.bench import batches, cases, commands, console, documents, library, memory, server  # noqa: F401  (they add scenarios)
 from tests.bench.rig import SCENARIOS, Rig
 from tests.support.world import World
 

@@ -13,8 +13,8 @@ from bot.cli.credentials import check_model
 from bot.cli.doctor import _losses
 from bot.cli.findings import attempt
 from bot.config.settings import Settings
-from bot.sandbox.local import LocalServer
 from bot.sandbox.workspace import ALICE
+from bot.web.local import LocalServer
 from tests.support.commands import touchline
 
 SERVER = json.dumps([sys.executable, str(Path(__file__).parents[1] / "pipelines/tools/mcp_server.py")])

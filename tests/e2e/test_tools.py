@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from bot.sandbox.claude import Reply
-from bot.sandbox.local import LocalServer
+from bot.web.local import LocalServer
 from tests.support.claude import call, steps
 
 SECRET = "s3cret-7f1c9a2e4b"

@@ -162,3 +162,14 @@ async def test_the_story_stays_truthful_when_its_messages_are_edited_and_deleted
     await button(tab, "Deny").click()
     await expect(answer).to_contain_text("approval was denied")
     await expect(answer).not_to_contain_text("could not act")
+
+
+async def test_the_page_links_to_a_console_that_shows_its_runs(sandbox, tab):
+    await fire(tab, sandbox)
+    async with tab.expect_popup() as opened:
+        await tab.get_by_role("link", name="Console").click()
+    console = await opened.value
+    await console.get_by_role("link", name="HighErrorRate").first.click()
+    await expect(console.locator("summary", has_text="Approval of roll_back")).to_contain_text("waiting")
+    await console.get_by_role("link", name="Open in Slack").click()
+    await expect(button(console, "Approve")).to_be_visible()

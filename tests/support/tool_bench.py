@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from bot.sandbox.local import LocalServer
+from bot.web.local import LocalServer
 from tests.support.waiting import Hold, eventually
 
 

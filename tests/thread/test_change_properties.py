@@ -30,6 +30,7 @@ from pipelines.tools.base import digest
 from pipelines.tools.python import PythonTool
 from tests.support.conversation import Conversation, KnownFacts
 from tests.support.screen import MENTION
+from tests.support.timelines import check_timeline
 
 SEEDS = 100
 STEPS = 45
@@ -252,6 +253,12 @@ class History(Conversation):
             assert re.findall(rf"{label}\d+\.", told)[-len(newest) :] == newest, told
             assert "files" not in message or f"{label}file" in told
 
+    def check_reports(self):
+        timeline = check_timeline(self.records)
+        shown = str([(run.title, run.request, [span.text for span in run.spans]) for run in timeline.runs.values()])
+        assert "sum it up" in shown
+        assert [label for label in self.known_deleted if label in shown] == []
+
 
 async def test_a_model_is_told_the_newest_of_each_message_and_nothing_of_a_deleted_one(monkeypatch):
     monkeypatch.setattr(files, "read", read_at_once)
@@ -262,6 +269,7 @@ async def test_a_model_is_told_the_newest_of_each_message_and_nothing_of_a_delet
             await history.play()
             assert history.faults == []
             history.check_last_request()
+            history.check_reports()
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise

@@ -21,6 +21,7 @@ from pipelines.tools.base import ToolError
 from tests.support.conversation import GUEST, OUTSIDER, ROBOT, A, B, C, Conversation, D, tell_team
 from tests.support.ledger import blocking_ledger
 from tests.support.oracle import ASKERS, FAILED, FINANCE, OWN, Cap, Oracle, Shown
+from tests.support.timelines import check_timeline
 
 SEEDS = 80
 PEOPLE = [A, B, C, D] * 3 + [GUEST, OUTSIDER, ROBOT]
@@ -337,6 +338,7 @@ class History(Conversation):
     async def the_server_restarts(self):
         await self.close()
         assert shape(self.folded()) == shape(self.state)
+        check_timeline(self.records)
         key = self.random.choice([*CHOICES, *["version"] * 3, *[None] * 4])
         if key in CHOICES:
             self.terms[key] = self.random.choice(CHOICES[key])

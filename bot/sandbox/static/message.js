@@ -27,7 +27,7 @@ const openThread = (post) => go({ thread: post.ts });
 
 function picture(post) {
   if (isTombstone(post)) return h("span.avatar", { ariaHidden: "true" }, emoji("wastebasket"));
-  if (post.app_id) return h("img.avatar", { src: "/static/mark.svg", alt: "" });
+  if (post.app_id) return h("img.avatar", { src: "/shared/mark.svg", alt: "" });
   return avatar(post.user, authorName(post));
 }
 
