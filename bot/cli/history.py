@@ -6,7 +6,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from bot.cases.history import Replayed, changes_since
-from bot.cases.subject import Need, Subject
+from bot.cases.subject import Subject
 from bot.cli.data import with_database
 from bot.cli.output import Row, line, moment, print_rows, warn
 from bot.cli.subject import subject_of
@@ -52,13 +52,14 @@ async def _compare(database: Database, subject: Subject, since: float) -> int:
     for (tool, was, now, needs), count in changes.most_common():
         print(line(f"{tool}: {count:,} from {was} to {now} ({needs})"))
     less = sum(count for (*_, needs), count in changes.items() if needs == "less")
-    print(f"Of {calls:,} calls since {moment(since, zone)}, {changes.total():,} would change, and {less:,} need less.")
+    counts = f"{calls:,} judged, {changes.total():,} would change, {less:,} would need less"
+    print(f"Calls since {moment(since, zone)}: {counts}.")
     for error, count in errors.items():
         warn(f"Not judged ({count:,}): {error}")
     return 1 if less or errors else 0
 
 
 def _direction(call: Replayed) -> str:
-    if call.needs == call.needed == Need.POLICY:
+    if call.needs == call.needed:
         return "others"
     return "less" if call.needs < call.needed else "more"

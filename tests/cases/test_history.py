@@ -66,7 +66,7 @@ async def test_the_stored_calls_of_a_real_server_are_put_through_other_rules(wor
         world.write("touchline.toml", CONFIG.replace(old, new))
         return await operator("test", "--history", "30d", code=code)
 
-    assert "Of 7 calls since" in (same := await under("", "", 0)).stdout and listed(same) == []
+    assert ": 7 judged" in (same := await under("", "", 0)).stdout and listed(same) == []
     assert listed(await under(", max_per_run = 1", "", 1)) == [("second", "ask", "auto", "less")]
     assert listed(await under("9000", "9001", 1)) == [("huge", "deny", "finance", "less")]
     assert listed(await under(f'.approvers = ["{BOB}"]', '.expires = "1h"', 1)) == [

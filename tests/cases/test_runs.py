@@ -1,12 +1,14 @@
 """`[[runs]]` cases, and those that are exported from real threads."""
 
 import asyncio
+import time
 import tomllib
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bot.cases.export import export_case
+from bot.cases.host import OUTAGE_TIMEOUT, Budget
 from bot.cases.schema import Cases, has_at_least
 from bot.config.load import parse_table
 from bot.config.schema import Config
@@ -138,6 +140,17 @@ async def test_all_cases_together_have_one_days_spend(world, operator):
     config = 'askers = ["everyone"]\nagents.ops.price = [1e6, 0]\nlimits = { usd_per_day = 1, live_runs = 1 }'
     said = await run_cases(world, operator, '[[runs]]\nask = "Hello"\n' * 3, code=1, config=config)
     assert said.count("have spent limits.usd_per_day") == 2 and len(world.claude.requests) == 1
+
+
+def test_cases_give_up_on_a_claude_that_has_been_down_for_a_minute():
+    warnings = []
+    budget = Budget(Config(entry="ops"), warnings.append)
+    down = e.RetryEvent(reason="Claude cannot be reached.", down=True, at=time.time() - OUTAGE_TIMEOUT - 1)
+    budget.count("", down)
+    budget.count("", down)
+    assert budget.why_exhausted("") == down.reason and len(warnings) == 1
+    budget.count("", e.ModelReplyEvent(content=[]))
+    assert budget.why_exhausted("") is None
 
 
 async def test_an_exported_thread_passes_until_the_team_does_otherwise(world, operator):
