@@ -6,6 +6,7 @@ import signal
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import aiohttp
 import uvloop
@@ -60,6 +61,9 @@ from bot.tools.builtins import builtins
 from pipelines.models import claude
 from pipelines.models.prices import known_price
 
+if TYPE_CHECKING:
+    from bot.workspaces.service import Workspaces
+
 
 def main(config_path: Path | None) -> None:
     config, folder = load_config(config_path)
@@ -98,6 +102,11 @@ async def serving(
     """The server runs while this is entered. Leaving drains it. `wrap` may replace any of the config's tools."""
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
+        workspaces = None
+        if config.workspaces:
+            from bot.workspaces.service import Workspaces
+
+            workspaces = await enter(Workspaces(config, folder, settings.data_dir).running())
         client = await connect_claude(config.claude.provider, settings)
         stack.push_async_callback(client.close)
         connector = aiohttp.TCPConnector(limit=0)
@@ -128,7 +137,7 @@ async def serving(
         for agent in config.agents.values():
             known_price(agent.model)  # loads the price list now, and not during someone's first question
 
-        await enter(_running(config, settings, slack, people, database, registry, open_data))
+        await enter(_running(config, settings, slack, people, database, registry, open_data, workspaces))
         gc.freeze()  # what start-up made lives for good, and need not be scanned again
         gc.set_threshold(10_000, 2, 2)  # fewer young collections, and full ones as often, since states hold cycles
         yield
@@ -143,6 +152,7 @@ async def _running(
     database: Database,
     registry: Registry,
     open_data: OpenData,
+    workspaces: "Workspaces | None",
 ) -> AsyncIterator[None]:
     tasks = BackgroundTasks()
 
@@ -168,6 +178,7 @@ async def _running(
         direct_history=DirectHistory(catalog=catalog, store=store, cache=cache, timezone=config.timezone),
         database=database,
         open_data=open_data,
+        workspaces=workspaces,
         catalog=catalog,
         notes=notes,
         quota=quota,

@@ -7,6 +7,11 @@ COPY pipelines pipelines
 RUN python -m venv /opt/touchline && /opt/touchline/bin/pip install --no-cache-dir .
 
 FROM python:3.11-slim
+# Debian packages to add. Workspaces need --build-arg PACKAGES="git bubblewrap": see docs/workspaces.md.
+ARG PACKAGES=""
+RUN if [ -n "$PACKAGES" ]; then \
+      apt-get update && apt-get install -y --no-install-recommends $PACKAGES && rm -rf /var/lib/apt/lists/*; \
+    fi
 RUN useradd --uid 10001 --create-home touchline && install -d -o touchline -m 700 /data
 COPY --from=build /opt/touchline /opt/touchline
 ENV PATH=/opt/touchline/bin:$PATH \

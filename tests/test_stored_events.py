@@ -97,6 +97,8 @@ ThreadGone
 ContainerLostEvent
 ModelReplyEvent container=""
 Used call_ids=[]
+ChangesProposed call_id checkout parent repository preview
+WorkspaceChanged workspace call_id="" checkout
 RequireUserConfirmEvent ruling=""
 ToolResultEvent ruling=""
 ToolResultEvent media=[]
@@ -143,6 +145,9 @@ LatestRun title status
 Schedule at=0
 SlackMsg timezone=""
 SlackMsg must_be_read=false version=null copied=false
+Checkout branch="" base patch=null tree
+Patch id size
+Preview summary=""
 Version changed="" edited="" digest length files=[] was_direct=false
 """
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from bot.cli.findings import Finding
 from bot.config.card_checks import card_faults
 from bot.config.rule_checks import mcp_rule_faults
-from bot.config.schema import Config, McpTable, ToolTable, suggest
+from bot.config.schema import Config, McpTable, ToolTable, WorkspaceTable, suggest
 from bot.config.settings import load_settings
 from bot.errors import SetupError
 from bot.runtime.registry import DefinitionError, Registry
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MANY_TOOLS = 50  # beyond this, a model picks tools less well, and each request pays for their schemas
 
+_WithVariables = ToolTable | McpTable | WorkspaceTable
 _NO_DEFINITIONS: Mapping[str, object] = {table: {} for table in ("agents", "teams", "goalkeepers", "tools", "mcp")}
 
 
@@ -41,7 +42,11 @@ class ToolCheck:
         self.tools = dict(self._builtins)
 
     async def run(self) -> list[Finding]:
-        findings = []
+        findings: list[Finding] = []
+        for name, workspace in self._config.workspaces.items():
+            findings += self._check_variables(f"workspaces.{name}", workspace)
+        if self._config.workspaces:
+            self.tools = self._build(self._config.model_copy(update=_NO_DEFINITIONS)).tools
         for name, table in self._config.tools.items():
             findings += self._check_tool(name, table)
         server_checks = [self._check_server(name, table) for name, table in self._config.mcp.items()]
@@ -96,7 +101,7 @@ class ToolCheck:
 
     def _check_tool_counts(self) -> Iterator[Finding]:
         for name, agent in self._config.agents.items():
-            tools = {tool for glob in agent.tools for tool in self.tools if fnmatchcase(tool, glob)}
+            tools = {tool for glob in agent.all_tools() for tool in self.tools if fnmatchcase(tool, glob)}
             tools |= SERVER_TOOLS.keys() & agent.tools
             if len(tools) > MANY_TOOLS:
                 text = (
@@ -115,14 +120,16 @@ class ToolCheck:
 
     def _check_requirements(self, key: str, table: ToolTable | McpTable) -> list[Finding]:
         """Check that the variables and the program that a table needs are there."""
-        findings = []
-        for variable in _stand_ins(table):
-            text = f"It uses ${{{variable}}}, which is not set: put it in the environment or in .env."
-            findings.append(Finding("note" if self._offline else "FAULT", key, text))
+        findings = list(self._check_variables(key, table))
         if table.command:
             findings += self._check_program(key, table.command[0], table.env)
             findings += _check_variables_in_command(key, table.command, table.env)
         return findings
+
+    def _check_variables(self, key: str, table: _WithVariables) -> Iterator[Finding]:
+        for variable in _stand_ins(table):
+            text = f"It uses ${{{variable}}}, which is not set: put it in the environment or in .env."
+            yield Finding("note" if self._offline else "FAULT", key, text)
 
     def _check_program(self, key: str, program: str, env: Mapping[str, str]) -> Iterator[Finding]:
         if VARIABLE.search(program):
@@ -201,8 +208,10 @@ def _check_unused(config: Config) -> Iterator[Finding]:
             yield Finding("note", f"tools.{name}", "No agent has it in its tools.")
 
 
-def _stand_ins(table: ToolTable | McpTable) -> dict[str, str]:
+def _stand_ins(table: _WithVariables) -> dict[str, str]:
     """The table's unset variables, each with a value that would be well formed in its place."""
+    if isinstance(table, WorkspaceTable):
+        return {name: "1" for name in VARIABLE.findall(table.repo or "") if not os.environ.get(name)}
     request = table if isinstance(table, McpTable) else table.http
     url = (request.url or "") if request else ""
     headers = request.headers if request else {}
@@ -219,7 +228,7 @@ def _stand_ins(table: ToolTable | McpTable) -> dict[str, str]:
 @contextmanager
 def stand_ins_for_unset_variables(config: Config) -> Iterator[None]:
     """Let definitions be built without their secrets."""
-    tables: list[ToolTable | McpTable] = [*config.tools.values(), *config.mcp.values()]
+    tables: list[_WithVariables] = [*config.tools.values(), *config.mcp.values(), *config.workspaces.values()]
     stand_ins: dict[str, str] = {}
     for table in tables:
         stand_ins |= _stand_ins(table)

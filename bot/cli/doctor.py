@@ -82,6 +82,10 @@ async def _check_services_and_tools(
 ) -> list[Finding]:
     # The tools are checked first and alone, because importing them blocks the loop and would time other checks out.
     tools = await ToolCheck(config, folder, offline=offline).run() if config else []
+    if config and config.workspaces:
+        from bot.cli.check_workspaces import check_workspaces
+
+        tools += await check_workspaces(config, folder, offline=offline)
     if not settings:
         if config and (advice := PROVIDERS[config.claude.provider].missing_package()):
             tools.insert(0, Finding("FAULT", config.claude.provider, advice))

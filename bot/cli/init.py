@@ -61,6 +61,7 @@ _CREDENTIALS = {
     "STRIPE_API_KEY": Credential("A restricted Stripe key that reads customers and writes charges and refunds."),
     "GITHUB_TOKEN": Credential("A fine-grained GitHub token for contents, issues and pull requests."),
 }
+_REPO_PLACEHOLDER = "your-org/your-repo"
 # These are saved too if they are set, because the credentials were checked against them.
 _ENDPOINTS = ("SLACK_API_URL", "ANTHROPIC_BASE_URL")
 
@@ -125,11 +126,14 @@ def _fill_template(
 
     text = files[DEFAULT_CONFIG]
     flags = [flag for flag, blank in _BLANKS.items() if blank.placeholder in text]
-    unused = sorted(answers.keys() - flags)
+    has_repo = _REPO_PLACEHOLDER in text
+    unused = sorted(answers.keys() - flags - ({"repo"} if has_repo else set()))
     if unused:
         raise SetupError(f"The {template or 'built-in'} team has no use for --{unused[0]}: leave it out.")
     for flag in flags:
         text = _fill_blank(text, folder, flag, answers.get(flag))
+    if has_repo:
+        text = _fill_repo(text, answers.get("repo"))
     if provider:
         text += f'\n[claude]\nprovider = "{provider}"\n'
     files[DEFAULT_CONFIG] = text
@@ -158,6 +162,23 @@ def _fill_blank(text: str, folder: Path, flag: str, given: str | None) -> str:
     if given:
         return accept(given)
     return _ask(input, f"{blank.question} ", accept, missing=f"--{flag} is missing: pass it")
+
+
+def _fill_repo(text: str, given: str | None) -> str:
+    """Unlike a blank, this may be left for later. `doctor` then reports that the repository cannot be read."""
+
+    def accept(answer: str) -> str:
+        found = re.fullmatch(r"(?:https://github\.com/)?([\w.-]+/[\w.-]+?)(?:\.git|/)?", answer, re.ASCII)
+        if not found:
+            raise SetupError(f'"{answer}" is not a repository on GitHub: write it as owner/name.')
+        return text.replace(_REPO_PLACEHOLDER, found[1])
+
+    if given:
+        return accept(given)
+    if not sys.stdin.isatty():
+        print(f"--repo was not given, so put your repository in place of {_REPO_PLACEHOLDER} in {DEFAULT_CONFIG}.")
+        return text
+    return _ask(input, "Which repository on GitHub? (owner/name) ", accept, missing="--repo is missing: pass it")
 
 
 def _needed_variables(config_text: str, url: str | None, provider: str) -> list[str]:

@@ -95,6 +95,7 @@ def init(
     owner: Annotated[str | None, Parameter(help="Who approves, for incident and support: an @handle or id.")] = None,
     channel: Annotated[str | None, Parameter(help="Where alerts arrive, for incident: a #name or id.")] = None,
     alert_bot: Annotated[str | None, Parameter(help="The id (B...) of the bot that posts them.")] = None,
+    repo: Annotated[str | None, Parameter(help="The repository on GitHub, for code: owner/name.")] = None,
     provider: Annotated[
         Literal["anthropic", "bedrock", "vertex", "foundry"] | None, Parameter(help="Who serves Claude.")
     ] = None,
@@ -108,7 +109,7 @@ def init(
     """
     from bot.cli.init import main
 
-    flags = {"askers": askers, "owner": owner, "channel": channel, "alert-bot": alert_bot}
+    flags = {"askers": askers, "owner": owner, "channel": channel, "alert-bot": alert_bot, "repo": repo}
     answers = {flag: value for flag, value in flags.items() if value}
     main(template, answers, url, open_browser=not no_open, agent_view=not no_agent_view, provider=provider)
 

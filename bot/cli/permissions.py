@@ -93,8 +93,11 @@ def _describe_tools_of(config: Config, tools: Mapping[str, Tool], participant: s
     agent = config.agents.get(participant)
     if not agent:
         return
-    for pattern in agent.tools:
+    for pattern in agent.all_tools():
         yield from _describe_matching_tools(config, tools, pattern)
+    if agent.workspace:
+        mounts = "".join(f", {mount}" for mount in config.workspaces[agent.workspace].mounts)
+        yield f"in the jail of {agent.workspace}: the thread's folder and data, the host's programs{mounts}"
     if "schedule" in agent.tools:
         yield "a schedule that it makes starts runs in that channel, with its maker's rights as they are then"
     if agent.runbooks:

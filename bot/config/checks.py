@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from bot.config.names import channels_named, people_named
-from bot.config.schema import AgentTable, Config, McpTable, ToolSettings, ToolTable, is_glob, is_user, suggest
+from bot.config.schema import (
+    WORKSPACE_TOOLS,
+    AgentTable,
+    Config,
+    McpTable,
+    ToolSettings,
+    ToolTable,
+    is_glob,
+    is_user,
+    suggest,
+)
+from bot.config.workspace_checks import check_workspaces
 from bot.errors import SetupError
 from pipelines.models.providers import PROVIDERS
 from pipelines.tools.base import SERVER_TOOLS
@@ -38,6 +49,7 @@ def check_config(config: Config) -> None:
         _check_references,
         _check_entry,
         _check_teams,
+        check_workspaces,
         _check_tools,
         _check_servers,
         _check_tools_in_use,
@@ -129,7 +141,7 @@ def _check_tools(config: Config) -> Faults:
         elif name in BUILTIN_TOOLS:
             for key in sorted(tool.model_fields_set.difference(_BUILTIN_SETTINGS)):
                 yield f"tools.{name} is built in and takes only {', '.join(_BUILTIN_SETTINGS)}: remove {key}."
-        else:
+        elif not (name in WORKSPACE_TOOLS and config.workspaces):
             yield from _check_own_tool(name, tool)
         yield from _check_settings(f"tools.{name}", tool, config)
 
@@ -248,6 +260,8 @@ def _check_tools_in_use(config: Config) -> Faults:
     known = {*config.tools, *BUILTIN_TOOLS, *SERVER_TOOLS, *(f"{server}.*" for server in config.mcp)}
     for key, tool in config.tool_uses():
         server, _, name_on_server = tool.partition(".")
+        if config.is_workspace_tool(tool):
+            continue
         if name_on_server:
             yield from _check_exists(key, server, config.mcp, "MCP server")
         elif tool in config.mcp and tool not in known:
@@ -261,7 +275,9 @@ def _check_tools_in_use(config: Config) -> Faults:
 
 def _check_goalkeeper_checks(config: Config) -> Faults:
     for key, tool in config.check_uses():
-        if tool in BUILTIN_TOOLS or tool in SERVER_TOOLS or is_glob(tool):
+        if config.is_workspace_tool(tool) and tool.endswith(".check"):
+            continue
+        if tool in BUILTIN_TOOLS or tool in SERVER_TOOLS or is_glob(tool) or config.is_workspace_tool(tool):
             yield f'{key} is "{tool}", which cannot be a check: name one read tool of your own or of an MCP server.'
         if not _may_be_a_read(config, tool):
             yield f'{key} is "{tool}", which is not a read: set its effect = "read" if it changes nothing.'
@@ -289,7 +305,7 @@ def _check_approvals(config: Config) -> Faults:
 
 
 def _check_slack_names(config: Config) -> Faults:
-    has_own_tools = bool(config.mcp or config.tools.keys() - BUILTIN_TOOLS)
+    has_own_tools = bool(config.mcp or config.workspaces or config.tools.keys() - BUILTIN_TOOLS)
     if has_own_tools and "askers" not in config.model_fields_set:
         yield 'A config with tools of its own must say who may ask: add askers = ["@group"] or ["everyone"] at the top.'
     for who in sorted(people_named(config)):

@@ -15,6 +15,10 @@ from pipelines.models.providers import ProviderName
 
 EVERYONE = "everyone"
 NOTE_ARGUMENT = "note_for_approver"
+BASH = "bash"
+SHARE_FILE = "share_file"
+PUSH_CHANGES = "push_changes"
+WORKSPACE_TOOLS = frozenset({BASH, SHARE_FILE, PUSH_CHANGES})  # in a config without workspaces, these names are free
 MAX_CAP = 100_000_000_000  # with four decimal places, Redis's Lua still adds such amounts exactly
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -124,6 +128,11 @@ class AgentTable(Table):
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     price: tuple[Price, Price] | None = None
     tools: list[str] = []
+    workspace: str | None = None
+
+    def all_tools(self) -> list[str]:
+        """Those that it lists, and those that come with its workspace."""
+        return list(dict.fromkeys([*self.tools, BASH, SHARE_FILE])) if self.workspace else self.tools
 
 
 class TeamTable(Table):
@@ -237,6 +246,20 @@ class McpTable(Table):
         return _DEFAULT_TOOL.model_copy(update=merged)
 
 
+class WorkspaceTable(Table):
+    """`[workspaces.NAME]`: the files with which each thread starts, and the jail in which its commands run."""
+
+    repo: Annotated[str, Field(min_length=1)] | None = None
+    branch: str | None = None  # by default, the repository's
+    setup: NonEmptyList | None = None
+    check: NonEmptyList | None = None
+    env: dict[str, str] = {}
+    mounts: list[Path] = []
+    timeout: Seconds = 1200  # for each of setup and check
+    memory_mb: Annotated[Count, Field(ge=64)] = 2048  # for each process
+    file_mb: Count = 1024
+
+
 class ApprovalTable(Table):
     """`[approvals.NAME]`: a policy that says who must approve a call, and by when."""
 
@@ -298,6 +321,7 @@ class Config(Table):
     goalkeepers: dict[str, GoalkeeperTable] = {}
     tools: dict[str, ToolTable] = {}
     mcp: dict[str, McpTable] = {}
+    workspaces: dict[str, WorkspaceTable] = {}
     approvals: dict[str, ApprovalTable] = {}
     channels: dict[str, ChannelTable] = {}
     triggers: dict[str, TriggerTable] = {}
@@ -323,13 +347,17 @@ class Config(Table):
 
     def tool_uses(self) -> list[tuple[str, str]]:
         """Each tool name or glob that an agent or a goalkeeper is given, after the key that gives it."""
-        uses = [(f"agents.{name}.tools", tool) for name, agent in self.agents.items() for tool in agent.tools]
+        uses = [(f"agents.{name}.tools", tool) for name, agent in self.agents.items() for tool in agent.all_tools()]
         return uses + self.check_uses()
 
     def check_uses(self) -> list[tuple[str, str]]:
         """Each goalkeeper's `check`, after its key."""
         keepers = self.goalkeepers.items()
         return [(f"goalkeepers.{name}.check", keeper.check) for name, keeper in keepers if keeper.check]
+
+    def is_workspace_tool(self, name: str) -> bool:
+        workspace, dot, _ = name.partition(".")
+        return workspace in self.workspaces if dot else bool(self.workspaces) and name in WORKSPACE_TOOLS
 
     def parts(self, name: str) -> list[str]:
         """The names that a team or goalkeeper is made of."""

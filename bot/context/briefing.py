@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from bot.thread.cards import Card
 from bot.thread.events import SlackMsg
+from bot.thread.previews import whole_text
 from bot.thread.runs import all_words, own_words
 from bot.thread.state import ThreadState
 from pipelines.engine.records import Call
@@ -83,7 +84,7 @@ def _describe_card(card: Card, room: int) -> Json:
     if card.agent_note:
         described["agent_note"] = cut(card.agent_note, room)
     if card.preview:
-        described["preview" if card.preview.digest else "preview_error"] = cut(card.preview.text, room)
+        described["preview" if card.preview.digest else "preview_error"] = cut(whole_text(card.preview), room)
     if card.caps:
         described["caps"] = [use.model_dump(include={"sum", "by", "max", "left", "passes"}) for use in card.caps]
     return described

@@ -12,6 +12,7 @@ from bot.storage.threads import ThreadStore
 from bot.thread import events as t
 from bot.thread.cards import Card
 from bot.thread.inputs import ThreadId
+from bot.thread.previews import whole_text
 from bot.thread.runs import requester
 from bot.thread.state import ThreadState
 from pipelines import events as e
@@ -47,7 +48,7 @@ class Trail:
         previews = [card.preview for card in self.cards if card.preview]
         if not previews:
             return None
-        return previews[-1].text if previews[-1].digest else f"The preview failed: {previews[-1].text}"
+        return whole_text(previews[-1]) if previews[-1].digest else f"The preview failed: {previews[-1].text}"
 
     @property
     def agent_note(self) -> str | None:

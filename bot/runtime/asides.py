@@ -107,6 +107,8 @@ class AsideJob:
     def _may_offer(self, tool: Tool, user: str) -> bool:
         """A read that has caps is left out, because an aside keeps no log from which to give shares back."""
         facts = self.facts.current()
+        if facts.config.is_workspace_tool(tool.name):  # an aside must not change or hold up the team's folder
+            return False
         settings = facts.config.tool(tool.name)
         approvals = [settings.approval or tool.default_approval, *(rule.approval for rule in settings.rules)]
         is_plain_read = tool.effect == "read" and not tool.external and not settings.caps

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from bot.config.schema import Config
 from bot.context.data import OpenData
@@ -47,6 +48,9 @@ from bot.thread import events as t
 from bot.thread.inputs import Place, ThreadId
 from bot.thread.state import ThreadState
 
+if TYPE_CHECKING:
+    from bot.workspaces.service import Workspaces
+
 
 @dataclass(kw_only=True, frozen=True)
 class WorkerFactory:
@@ -59,6 +63,7 @@ class WorkerFactory:
     direct_history: DirectHistory
     database: Database
     open_data: OpenData
+    workspaces: "Workspaces | None"
     catalog: Catalog
     notes: NoteStore
     quota: Quota
@@ -91,6 +96,8 @@ class WorkerFactory:
         host = self._host(lease, state, facts, gate, live_text, sink)
         self.open_data[thread.channel, thread.ts] = host.data
         await host.data.note_expiry()
+        if self.workspaces:
+            self._lend_workspaces(self.workspaces, lease, host)
         if state.live:
             self.queue.occupy(thread)
             await host.load_instructions()
@@ -158,6 +165,21 @@ class WorkerFactory:
             hash_key=self.slack.client.token or "",
             fetch_instructions=partial(channel_instructions, self.config, self.notes, thread.channel),
         )
+
+    def _lend_workspaces(self, workspaces: "Workspaces", lease: Lease, host: ThreadHost) -> None:
+        from bot.workspaces.host import WorkspaceHost
+        from bot.workspaces.threads import ThreadParts
+
+        parts = ThreadParts(
+            workspaces=workspaces,
+            thread=lease.thread,
+            checkouts=host.state.checkouts,
+            journal=lease.journal,
+            patches=DataStore(self.database, lease.thread, lease.id, of_patches=True),
+            data=host.data,
+            log=host.driver.append,
+        )
+        host.workspaces = WorkspaceHost(parts)
 
     def _delivery_jobs(
         self, lease: Lease, host: ThreadHost, live_text: LiveText, sink: InputSink, *, was_parked: bool

@@ -1,6 +1,7 @@
 """The server's side of the library's driver: the log in Redis, the stream, the spend, and the gate before a call."""
 
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from bot.context import media
 from bot.context.data import ThreadData
@@ -24,8 +25,11 @@ from pipelines.engine.calls import as_late
 from pipelines.engine.driver import Driver, Planner
 from pipelines.engine.host import Result
 from pipelines.engine.records import Call, Reply
-from pipelines.tools.base import Json, Tool
+from pipelines.tools.base import Json, Output, Tool
 from pipelines.tools.results import Secrets
+
+if TYPE_CHECKING:
+    from bot.workspaces.host import WorkspaceHost
 
 # These are stored at once. Any other event can be worked out again, so it waits for the next update.
 _RESULTS = (e.ModelReplyEvent, e.ToolResultEvent, e.LateResultEvent, e.RequireOutcomeEvent, e.SummaryEvent)
@@ -66,6 +70,7 @@ class ThreadHost(PolicyHost):
         self._whole_results: list[tuple[Result, Result]] = []  # each as it was logged, and as it came
         self.driver = Driver(entry, state, self)
         self.data = ThreadData(state.data, lease.journal, data_store, secrets, self.driver.append)
+        self.workspaces: WorkspaceHost | None = None  # if the config has any
 
     async def load_instructions(self) -> None:
         """Call this before a run starts, resumes or is steered, since the channel's notes may have changed."""
@@ -140,6 +145,18 @@ class ThreadHost(PolicyHost):
         return self._meter.out_of_budget()
 
     # Tool calls
+
+    def must_prepare(self, call: Call, tool: Tool) -> bool:
+        return self.workspaces is not None and self.workspaces.must_prepare(call, tool)
+
+    async def prepare(self, call: Call, tool: Tool) -> e.Event:
+        assert self.workspaces
+        return await self.workspaces.prepare(call, tool, self.context(call))
+
+    async def run_tool(self, call: Call, tool: Tool) -> Output:
+        if self.workspaces and self.workspaces.has(tool):
+            return await self.workspaces.run_tool(call, tool, self.context(call))
+        return await super().run_tool(call, tool)
 
     async def before_call(self, call: Call, tool: Tool) -> None:
         if tool.has_effect:

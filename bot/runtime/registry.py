@@ -25,7 +25,7 @@ from pipelines.tools.command import CommandTool
 from pipelines.tools.http import HttpTool
 from pipelines.tools.python import PythonTool
 from pipelines.tools.results import Secrets
-from pipelines.tools.template import VARIABLE
+from pipelines.tools.template import VARIABLE, expand
 
 if TYPE_CHECKING:
     from bot.oauth.sign_in import SignIn
@@ -70,7 +70,12 @@ class Registry:
         self.servers: dict[str, McpServer] = {}
         self.sign_ins: dict[str, SignIn] = {}  # of the servers with `auth = "oauth"`
         self.participants: dict[str, Participant] = {}
+        self._workspace_tools: dict[str, dict[str, Tool]] = {}  # by workspace
+        self._credentials = list(credentials)
 
+        for name in config.workspaces:
+            with _errors_under(f"workspaces.{name}"):
+                self._add_workspace(name)
         for name, table in config.tools.items():
             with _errors_under(f"tools.{name}"):
                 self._add_tool(name, table)
@@ -81,7 +86,7 @@ class Registry:
         for name in (*config.agents, *config.teams, *config.goalkeepers):
             self._participant(name)
         tokens = [sign_in.secrets for sign_in in self.sign_ins.values()]
-        self.secrets = Secrets([*credentials, *self._variables.values()], including=tokens)
+        self.secrets = Secrets([*self._credentials, *self._variables.values()], including=tokens)
 
     async def __aenter__(self) -> "Registry":
         await asyncio.gather(*map(self._stack.enter_async_context, self.servers.values()))
@@ -130,7 +135,8 @@ class Registry:
         return self._build_goalkeeper(name, self._config.goalkeepers[name])
 
     def _build_agent(self, name: str, agent: AgentTable) -> Agent:
-        tools = [self._tool_or_toolset(tool) for tool in agent.tools]
+        own = self._workspace_tools.get(agent.workspace or "", {})
+        tools = [own.get(tool) or self._tool_or_toolset(tool) for tool in agent.all_tools()]
         if READ_DATA in self.tools and READ_DATA not in agent.tools:  # any agent may be told the id of a long result
             tools.append(self.tools[READ_DATA])
         if agent.runbooks:
@@ -207,6 +213,18 @@ class Registry:
         tool = HttpTool(**table.http.model_dump(), args=table.args, secrets=secrets, **fields)
         self._stack.push_async_callback(tool.close)
         return tool
+
+    def _add_workspace(self, name: str) -> None:
+        from bot.workspaces.tools import workspace_tools
+        from bot.workspaces.workspace import credentials_in
+
+        repo = self._config.workspaces[name].repo or ""
+        secrets = self._read_variables(repo)
+        self._credentials += credentials_in(expand(repo, secrets))
+        tools = workspace_tools(self._config, name, secrets)
+        self._workspace_tools[name] = {key: self._prepare(tool) for key, tool in tools.items()}
+        # Policy looks tools up by name. It treats every workspace's `bash` alike, so any one of them will do.
+        self.tools |= self._workspace_tools[name]
 
     def _build_server(self, name: str) -> "McpServer":
         from pipelines.tools.mcp import McpServer

@@ -91,7 +91,7 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
 
 def _forget_production(config: Config) -> None:
     """Unset production's variables, since Slack's libraries and a config's tools read the environment themselves."""
-    for name in VARIABLE.findall(config.model_dump_json(include={"tools", "mcp"})):
+    for name in VARIABLE.findall(config.model_dump_json(include={"tools", "mcp", "workspaces"})):
         if name.startswith(_PRODUCTION):
             raise SetupError(f"The config uses ${{{name}}}, which the sandbox never reads: give it another name.")
     for name in [name for name in os.environ if name.startswith(_PRODUCTION)]:

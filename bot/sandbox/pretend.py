@@ -1,9 +1,10 @@
 """Writes that are asked for, checked and approved as usual, and then do not run."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from bot.sandbox.workspace import PEOPLE, Workspace
 from bot.slack.blocks import literal
+from bot.workspaces.tools import PushChanges
 from pipelines.tools.base import Json, Output, Tool, ToolContext
 
 
@@ -12,7 +13,9 @@ def pretending(tool: Tool, workspace: Workspace) -> Tool:
     if tool.effect == "read" or tool.external:
         return tool
     settings = {field.name: getattr(tool, field.name) for field in fields(Tool)}
-    return _Pretended(real=tool, workspace=workspace, **settings)
+    pretended = _Pretended(real=tool, workspace=workspace, **settings)
+    # A push must stay itself, since its changes are checked and shown for real.
+    return replace(tool, stand_in=pretended) if isinstance(tool, PushChanges) else pretended
 
 
 @dataclass(kw_only=True, eq=False)

@@ -65,6 +65,11 @@ class ThreadKeys(NamedTuple):
         return f"{self.log}:data"
 
     @property
+    def patches(self) -> str:
+        """A hash of the changes to its workspaces."""
+        return f"{self.log}:patches"
+
+    @property
     def scratch(self) -> str:
         """A key for test writes, on the same primary as the others."""
         return f"{self.meta}:touch"

@@ -174,11 +174,12 @@ class _Update(_ThreadScript):
 @dataclass(kw_only=True)
 class _Forget(_ThreadScript):
     data: Key
+    patches: Key
 
     lua = """
     local owner, expiry = unpack(redis.call('HMGET', meta, 'owner', 'until'))
     if owner and tonumber(expiry) > now then return 0 end
-    redis.call('DEL', meta, inbox, seen, log, data)
+    redis.call('DEL', meta, inbox, seen, log, data, patches)
     return 1
     """
 
@@ -277,7 +278,7 @@ class ThreadStore:
     async def forget(self, thread: ThreadId) -> bool:
         """Delete the thread's keys, unless a worker has it."""
         keys = ThreadKeys.of(thread)
-        return bool(await self._database.run(_Forget(**keys._asdict(), data=keys.data)))
+        return bool(await self._database.run(_Forget(**keys._asdict(), data=keys.data, patches=keys.patches)))
 
     async def persist(self, thread: ThreadId, attempt: Callable[[], Awaitable[Result]], size: int) -> Result:
         """Try a write to one of the thread's keys until it succeeds, or proves to be incurable."""

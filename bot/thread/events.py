@@ -208,6 +208,7 @@ class Preview(BaseModel):
     tool: str
     text: str  # its output, which may have been cut, or else why it failed
     digest: str = ""  # of the whole output; empty if it failed
+    summary: str = ""  # only a push's has one, and its text is then a diff. Cards show it in full
 
 
 class PreviewTaken(Event, stored_as="PreviewTaken"):
@@ -227,6 +228,43 @@ class PreviewChanged(Event, stored_as="PreviewChanged"):
     """An approved call's preview is no longer what its approvers saw, so their approval does not count."""
 
     call_id: str
+    preview: Preview
+
+
+# Workspaces
+
+
+class Patch(BaseModel):
+    """Names a patch, whose bytes are kept outside the log."""
+
+    id: str
+    size: int
+
+
+class Checkout(BaseModel):
+    """A thread's files in one workspace."""
+
+    branch: str = ""  # from which the base came
+    base: str  # a commit's id
+    patch: Patch | None = None
+    tree: str  # the id of the tree that the patch makes of the base
+
+
+class WorkspaceChanged(Event, stored_as="WorkspaceChanged"):
+    """A command has changed the thread's files. Without a call, the thread has just got its base."""
+
+    workspace: str
+    call_id: str = ""
+    checkout: Checkout
+
+
+class ChangesProposed(Event, stored_as="ChangesProposed"):
+    """These files have passed their check. The call shows them on its card, and can push nothing else."""
+
+    call_id: str
+    checkout: Checkout
+    parent: str  # the commit that the diff is against
+    repository: str  # a hash of its address
     preview: Preview
 
 

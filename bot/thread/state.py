@@ -8,6 +8,7 @@ from bot.thread.folds.approvals import Approvals
 from bot.thread.folds.asides import Asides
 from bot.thread.folds.caps import Caps
 from bot.thread.folds.cards import Cards
+from bot.thread.folds.checkouts import Checkouts
 from bot.thread.folds.data import Data
 from bot.thread.folds.messages import HeardMessages
 from bot.thread.folds.outbox import Outbox
@@ -33,8 +34,9 @@ class ThreadState(State):
         self.approvals = Approvals(self, self.cards, self.caps)
         self.asides = Asides(self.outbox)
         previews = Previews(self, self.cards, self.approvals, self.outbox)
+        self.checkouts = Checkouts(self, self.cards)
         # Those that come after `cards` rely on it to have taken an event first.
-        card_folds = (self.cards, self.caps, self.approvals, previews)
+        card_folds = (self.cards, self.caps, self.approvals, previews, self.checkouts)
         self._folds = (self.heard, self.data, self.alerts, self.writes, *card_folds, self.asides, self.outbox)
 
     def apply(self, event: Event) -> None:
@@ -75,6 +77,7 @@ class ThreadState(State):
         self.approvals.end_call(call)
         self.caps.end_call(call)
         self.data.end_call(call)
+        self.checkouts.end_call(call)
 
     def on_unexpected_result(self, event: LateResultEvent) -> None:
         self.outbox.add(LateResultNotice, result=event)

@@ -23,6 +23,11 @@ async def send_file(
         filename: Its name, with an extension.
         content: The whole text of the file, never a path.
     """
-    name = _RESERVED.sub("_", without_hidden(_DOTS_OF_PATH.sub("", filename)))
-    name = name.lstrip().rstrip(" .") or "file.txt"
+    name = safe_file_name(filename)
     return Output(f"{name} is shared in the thread.", [File(name=name, content=content.encode())])
+
+
+def safe_file_name(wanted: str) -> str:
+    """A name that any file system takes, and that hides nothing."""
+    name = _RESERVED.sub("_", without_hidden(_DOTS_OF_PATH.sub("", wanted)))
+    return name.lstrip().rstrip(" .") or "file.txt"

@@ -5,16 +5,17 @@ from difflib import unified_diff
 from bot.config.schema import in_units
 from bot.config.titles import cents_arguments, currency_of
 from bot.slack import blocks as b
-from bot.slack.lengths import clip
+from bot.slack.lengths import chunks, clip
 from bot.slack.text import visible
 from bot.thread.amounts import show_amount
 from bot.thread.cards import Card
 from bot.thread.events import CapUse, Preview
-from bot.thread.previews import excerpt
+from bot.thread.previews import excerpt, excerpt_of, file_name
 from bot.views.values import Element, boxes, line, span
 from pipelines.tools.base import Json
 
 MAX_NOTE = 600  # characters
+MAX_QUOTE = 4_000  # characters
 MAX_COMPARED_LINES = 2_000  # comparing takes quadratic time at worst
 PREVIEW_CHANGED = ":warning: The preview changed after the approval, so this did not run and is asked again."
 _CHANGED_AFTER_START = ":warning: The preview changed after the approval, perhaps because the first attempt worked."
@@ -33,6 +34,8 @@ def preview_elements(card: Card) -> list[Element]:
     preview = card.preview
     if not preview:
         return []
+    if preview.summary:
+        return _diff_elements(preview, is_in_file=card.preview_in_file)
     elements = []
     if card.preview_has_changed and card.replaces and card.replaces.preview:
         elements += [line(span("What changed", "bold")), *boxes(_changes(card.replaces.preview, preview))]
@@ -41,6 +44,17 @@ def preview_elements(card: Card) -> list[Element]:
     elements += boxes(excerpt(preview.text, in_row=False).text or "(no output)")
     if card.preview_in_file:
         elements.append(line(span(_IN_FILE, "italic")))
+    return elements
+
+
+def _diff_elements(preview: Preview, *, is_in_file: bool) -> list[Element]:
+    elements = [line(span("Changes", "bold"), span(" (read by Touchline from the tree that would be pushed)"))]
+    for part in chunks(visible(preview.summary), MAX_QUOTE):
+        elements.append(line(span(part), kind="rich_text_quote"))
+    elements += boxes(excerpt_of(preview, in_row=False).text)
+    if is_in_file:
+        where = f"That is only the start of the diff. All of it is in the file {file_name(preview)}, in the thread."
+        elements.append(line(span(where, "bold")))
     return elements
 
 

@@ -20,6 +20,9 @@ A call's stage changes only when an event is folded in:
 
 A `ToolResultEvent` also ends a call at any other stage, when its arguments are refused or its run is stopped.
 
+A host may have to *prepare* a new call to a sequential tool before anyone is asked about it. If that fails, so does the
+call.
+
 A write runs at most once because its `ToolStartEvent` is stored before it begins. A driver that finds a write at
 `running` without having started it cannot know what happened, so it asks. Reads and idempotent calls just run again.
 """
@@ -56,10 +59,20 @@ _Value = TypeVar("_Value", str, File)
 def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver, notices: Sequence[Notice] = ()) -> Plan:
     """Reads run together. Writes are asked about together, and run singly, in call order."""
     is_behind_a_write = False
+    first_sequential: Call | None = None
     for call in list(reply.batch.values()):
         tool = tools.get(call.asked_for)
         if call.stage == "done" or (tool and tool.delegated):
             continue
+        if tool and tool.sequential:
+            first_sequential = first_sequential or call
+            is_its_turn = call is first_sequential
+            must_prepare = is_its_turn and _must_prepare(call, tool, driver, notices)
+            if must_prepare:
+                yield Job((reply.id, call.id, "prepare"), partial(_prepare, call, tool, driver), call, call.starts)
+            if must_prepare or not is_its_turn:
+                is_behind_a_write = is_behind_a_write or tool.has_effect
+                continue
         # A call that waits its turn is reviewed again as it starts, and if it is edited. The fold gives an edited call
         # new arguments in place of changing the old ones, so comparing by identity is enough.
         if call.stage in ("new", "approved") and driver.reviewed.get(call) is not call.arguments:
@@ -79,6 +92,21 @@ def plan_calls(reply: Reply, tools: Mapping[str, Tool], driver: Driver, notices:
 def failed(call: Call, message: str, status: e.Status = "error") -> e.ToolResultEvent:
     """The result of a call that did not succeed."""
     return e.ToolResultEvent(reply_id=call.reply.id, call_id=call.id, status=status, content=message)
+
+
+def _must_prepare(call: Call, tool: Tool, driver: Driver, notices: Sequence[Notice]) -> bool:
+    """A call that is about to be refused is not worth preparing."""
+    if call.stage != "new" or not driver.host.must_prepare(call, tool):
+        return False
+    return not isinstance(_review(call, tool, driver, notices), e.ToolResultEvent)
+
+
+async def _prepare(call: Call, tool: Tool, driver: Driver) -> e.Event:
+    try:
+        return await driver.host.prepare(call, tool)
+    except Exception as error:
+        reason = str(error) if isinstance(error, ToolError) else describe(error)
+        return _refused(call, tool, await _masked(driver.host.secrets, reason), "error")
 
 
 def _review(call: Call, tool: Tool | None, driver: Driver, notices: Sequence[Notice]) -> e.ToolCall | e.Event:

@@ -56,6 +56,14 @@ class Host:
     def late(self, event: LateResultEvent) -> None:
         """Bring this result to whichever driver has the conversation now."""
 
+    def must_prepare(self, call: Call, tool: Tool) -> bool:
+        """Whether a new call to a sequential tool needs `prepare`, before it is asked about or started."""
+        return False
+
+    async def prepare(self, call: Call, tool: Tool) -> Event:
+        """The event after which `must_prepare` is false. It must change nothing, since a crash repeats it."""
+        raise NotImplementedError
+
     def review(self, call: Call, tool: Tool, arguments: Json) -> Ruling:
         """What the call needs. A `ToolError` says that its arguments cannot be judged, and why."""
         return Ruling(tool.default_approval, "This tool is switched off.")

@@ -116,6 +116,7 @@ class Tool:
     timeout: float = 600
 
     delegated: ClassVar[bool] = False  # a pipeline carries out its calls, not the agent
+    sequential: ClassVar[bool] = False  # the calls to such tools in one model reply go one at a time, in order
     dialect: ClassVar[Dialect] = "python"  # of the regular expressions in its schema
 
     async def run(self, arguments: Json, context: ToolContext) -> Output:

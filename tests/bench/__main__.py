@@ -5,7 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import batches, cases, commands, console, documents, library, memory, server  # noqa: F401  (they add scenarios)
+# Importing these adds their scenarios.
+from tests.bench import batches, cases, commands, console, documents, library, memory, server, workspaces  # noqa: F401
 from tests.bench.rig import SCENARIOS, Rig
 from tests.support.world import World
 

@@ -102,6 +102,14 @@ def test_a_template_is_filled_in_and_loads(template, answers, variable):
     assert read_env_file(ENV)[variable] == awkward
 
 
+def test_the_code_template_takes_a_repository_by_its_name_or_its_link():
+    os.environ["GITHUB_TOKEN"] = "token"
+    with pytest.raises(SetupError, match="write it as owner/name"):
+        run("code", askers="everyone", repo='acme"/shop')
+    run("code", askers="everyone", repo="https://github.com/acme/shop.git")
+    assert load_config(None)[0].workspaces["project"].repo.endswith("@github.com/acme/shop.git")
+
+
 def test_a_person_is_asked_again_until_each_answer_holds(monkeypatch, capsys):
     for name in CREDENTIALS:
         del os.environ[name]

@@ -159,9 +159,10 @@ def test_loading_imports_no_client_library():
 
 
 def test_the_manual_covers_every_key_and_variable_and_its_examples_load(tmp_path):
-    manual, caps = ((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in ("configuration", "caps"))
-    tables = [*Table.__subclasses__(), ToolTable]
+    pages = ("configuration", "caps", "workspaces")
+    manual, *others = ((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in pages)
+    tables = [table for table in (*Table.__subclasses__(), ToolTable) if table.__module__ == Table.__module__]
     names = {key for table in tables for key in table.model_fields} | set(map(variable, Settings.model_fields))
-    assert names <= set(re.findall(r"`\[?(\w+)", manual + caps))
+    assert names <= set(re.findall(r"`\[?(\w+)", manual + "".join(others)))
     for example in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL):
         parse_config(example, tmp_path)

@@ -81,7 +81,9 @@ def test_the_built_in_tools_are_defined_without_services_and_two_need_approval()
     assert {name for name, tool in tools.items() if tool.default_approval == "ask"} == {"schedule", "remember"}
 
 
-@pytest.mark.parametrize(("name", "kind"), [("incident", Goalkeeper), ("support", TeamPipeline), ("code", Goalkeeper)])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("incident", Goalkeeper), ("support", TeamPipeline), ("code", TeamPipeline)]
+)
 def test_each_template_builds_once_its_credentials_are_set(monkeypatch, name, kind):
     for variable in ("KUBECONFIG", "STRIPE_API_KEY", "GITHUB_TOKEN"):
         monkeypatch.setenv(variable, "hunter22")

@@ -12,7 +12,8 @@ from bot.sandbox.adapt import adapt_config
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALICE, BOB, CAROL, OPS, PEOPLE, Workspace
 from tests.sandbox.running import Conversation, Sandbox
-from tests.support.claude import RiggedClaude
+from tests.support.claude import RiggedClaude, steps
+from tests.support.repositories import Origin, bash, push
 from tests.support.waiting import eventually
 
 CONFIG = f"""
@@ -114,6 +115,19 @@ async def test_a_configs_reads_run_and_its_writes_are_pretended(tmp_path, claude
     assert not (tmp_path / "made").exists()
     assert "writes are only pretended" in notes
     assert "Alice plays U0SOMEONE" in notes
+
+
+async def test_a_workspace_is_real_and_its_push_is_pretended(tmp_path, claude):
+    origin = Origin(tmp_path)
+    team = 'askers = ["everyone"]\nagents.coder = { workspace = "shop", tools = ["push_changes"] }\n'
+    (tmp_path / "team.toml").write_text(team + 'workspaces.shop = { repo = "shop.git", check = ["sh", "check.sh"] }')
+    claude.script = lambda request: steps(bash("echo 10 > price.txt"), push(), Reply(request.last))(request)
+    async with Sandbox(tmp_path, "--config", "team.toml", **claude.environment()) as sandbox:
+        thread = await sandbox.ask("mend it")
+        await thread.shows("-9\n+10")
+        await thread.click("Approve", ALICE)
+        await thread.shows("only pretended to run push_changes")
+    assert not origin.branches
 
 
 async def test_real_writes_run_when_asked_for(tmp_path, claude):

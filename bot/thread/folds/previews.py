@@ -7,7 +7,7 @@ from bot.thread.folds.approvals import Approvals
 from bot.thread.folds.base import Fold, handles
 from bot.thread.folds.cards import Cards
 from bot.thread.folds.outbox import Outbox
-from bot.thread.previews import differ
+from bot.thread.previews import differ, file_name, whole_text
 from pipelines import events as e
 from pipelines.engine.records import Call
 from pipelines.engine.state import State
@@ -38,7 +38,9 @@ class Previews(Fold):
         for card in cards:
             card.preview_in_file = True
         content = "\n\n".join(map(_text_in_file, cards))
-        self._outbox.add(Upload, file=File(name="preview.txt", content=content.encode()), terms=cards[0].terms)
+        assert cards[0].preview
+        file = File(name=file_name(cards[0].preview), content=content.encode())
+        self._outbox.add(Upload, file=file, terms=cards[0].terms)
 
     @handles(t.PreviewChanged)
     def _on_changed(self, event: t.PreviewChanged) -> None:
@@ -68,4 +70,4 @@ def _text_in_file(card: Card) -> str:
     assert card.preview
     if card.batch:
         return f"--- Row {card.batch.cards.index(card) + 1} ---\n{card.preview.text}"
-    return card.preview.text
+    return whole_text(card.preview)

@@ -7,7 +7,7 @@ from bot.config.titles import cents_arguments
 from bot.thread import approvals
 from bot.thread import events as t
 from bot.thread.cards import Card
-from bot.thread.previews import excerpt
+from bot.thread.previews import excerpt_of
 from bot.thread.rights import Facts
 from bot.thread.state import ThreadState
 from pipelines.events import Event
@@ -72,6 +72,6 @@ def _arrange(cards: list[Card], facts: Facts) -> list[Event]:
 def _attach_long_previews(cards: list[Card], *, in_row: bool) -> list[Event]:
     keys = []
     for card in cards:
-        if card.kind == "approval" and card.preview and not excerpt(card.preview.text, in_row=in_row).is_whole:
+        if card.kind == "approval" and card.preview and not excerpt_of(card.preview, in_row=in_row).is_whole:
             keys.append(card.key)
     return [t.PreviewsAttached(cards=keys)] if keys else []
