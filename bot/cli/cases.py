@@ -55,7 +55,8 @@ async def _run_cases(config: Config, folder: Path, settings: Settings, cases: Ca
         client = await connect_claude(config.claude.provider, settings) if cases.runs else None
         if client:
             stack.push_async_callback(client.close)
-        subject = await stack.enter_async_context(subject_of(config, folder, settings, client))
+        servers = set(config.mcp) if cases.runs else {case.tool.partition(".")[0] for case in cases.calls}
+        subject = await stack.enter_async_context(subject_of(config, folder, settings, servers, client))
 
         for at, call_case in enumerate(cases.calls):
             faults = faults_of_call(subject, call_case)

@@ -24,7 +24,7 @@ def main(config_path: Path | None, period: str) -> int:
     since = parse_time("--history", period, ZoneInfo(config.timezone))
 
     async def build_and_compare(database: Database) -> int:
-        async with subject_of(config, folder, load_settings(folder)) as subject:
+        async with subject_of(config, folder, load_settings(folder), servers=config.mcp) as subject:
             return await _compare(database, subject, since)
 
     return with_database(config_path, build_and_compare)

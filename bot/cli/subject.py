@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 @asynccontextmanager
 async def subject_of(
-    config: Config, folder: Path, settings: Settings, client: "Client | None" = None
+    config: Config, folder: Path, settings: Settings, servers: Collection[str], client: "Client | None" = None
 ) -> AsyncIterator[Subject]:
-    """Its MCP servers are connected while this is entered. A config on which `serve` would not start is refused."""
+    """The MCP servers among `servers` are connected while this is entered. A faulty tool is refused, as by `serve`."""
     silence_logs()
     logging.getLogger("pipelines.tools.mcp").setLevel(logging.CRITICAL)
     with stand_ins_for_unset_variables(config):
@@ -41,6 +41,9 @@ async def subject_of(
     async with AsyncExitStack() as stack:
         unlisted = {}
         for name in config.mcp:
+            if name not in servers:
+                del registry.servers[name]
+                continue
             try:
                 await _prepare_server(config, registry, name, settings, stack)
             except SetupError as error:

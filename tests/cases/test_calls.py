@@ -14,7 +14,8 @@ from tests.support.commands import touchline
 
 CONFIG = """
 askers = ["@staff"]
-agents.ops.tools = ["refund", "page"]
+agents.ops.tools = ["refund", "page", "unused.*"]
+mcp.unused.command = ["false"]  # no case names it, so it is not started
 approvals.finance.approvers = ["@finance"]
 
 [tools.refund]
