@@ -11,9 +11,9 @@ from tests.support.shop import (
     PREVIEW,
     ask_refunds,
     open_shop,
-    operator,
     orders,
     refunded,
+    reserved_but_not_started,
     runs_unasked,
     set_orders,
 )
@@ -162,16 +162,7 @@ async def test_a_share_comes_back_after_a_certain_failure_but_not_after_an_uncer
 
 
 async def test_a_stop_gives_back_the_share_of_a_call_that_had_not_started(world):
-    await open_shop(world, PREVIEW + cap(500))
-    thread = await ask_refunds(world, o1=500)
-    card = await thread.card()
-    recheck = world.tools.hold("order")
-    await card.click("Approve")
-    await recheck.reached()
-    await operator(world, "pause")
-    recheck.release()
-    await thread.shows("paused")
-    assert keys.CAP_TOTALS in dump(world)
+    thread = await reserved_but_not_started(world, cap(500), cents=500)
 
     await thread.ask("stop")
     await thread.shows("Stopped")

@@ -11,12 +11,12 @@ from tests.support.shop import (
     ASIDE,
     AUTO,
     DONE,
-    PREVIEW,
     SHOP,
     ask_refunds,
     open_shop,
     operator,
     refunded,
+    reserved_but_not_started,
     runs_unasked,
 )
 from tests.support.timers import restart_without_waiting
@@ -25,28 +25,13 @@ from tests.support.waiting import eventually
 CAP = 'caps = [{ sum = "cents", max = 500, per = "24h" }]\n'
 
 
-async def reserved_but_not_started(world):
-    """A thread whose refund of 300 holds its share, and waits for a pause to end."""
-    await open_shop(world, PREVIEW + CAP)
-    thread = await ask_refunds(world, o1=300)
-    card = await thread.card()
-    recheck = world.tools.hold("order")
-    await card.click("Approve")
-    await recheck.reached()
-    await operator(world, "pause")
-    recheck.release()
-    await thread.shows("paused")
-    assert keys.CAP_TOTALS in dump(world)
-    return thread
-
-
 async def left_of_cap(world):
     card = await (await ask_refunds(world, probe=0)).card()
     return card.text.partition("Cap per 24h: ")[2].split()[0]
 
 
 async def test_a_call_that_is_killed_between_reserving_and_starting_runs_once_and_counts_once(world):
-    thread = await reserved_but_not_started(world)
+    thread = await reserved_but_not_started(world, CAP, cents=300)
     await restart_without_waiting(world)
     assert await left_of_cap(world) == "2.00"
     await operator(world, "resume")
@@ -56,7 +41,7 @@ async def test_a_call_that_is_killed_between_reserving_and_starting_runs_once_an
 
 
 async def test_a_stop_gives_back_a_share_that_a_dead_replica_reserved(world):
-    thread = await reserved_but_not_started(world)
+    thread = await reserved_but_not_started(world, CAP, cents=300)
     await restart_without_waiting(world)
     await thread.ask("stop")
     await eventually(lambda: keys.CAP_TOTALS not in dump(world), "the share to be given back")

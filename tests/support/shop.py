@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bot.sandbox.claude import Reply
 from bot.sandbox.workspace import ALICE
+from bot.storage import keys
 from tests.support.commands import rows, touchline
 from tests.support.waiting import eventually
 
@@ -73,6 +74,22 @@ async def runs_unasked(world, **cents_by_order):
 
 async def operator(world, *arguments):
     return await touchline(world.folder, *arguments, env={"REDIS_URL": world.redis.url})
+
+
+async def reserved_but_not_started(world, cap, cents):
+    """Start the server, and return a thread whose refund holds its share of the cap and waits for a pause to end."""
+    await open_shop(world, PREVIEW + cap)
+    thread = await ask_refunds(world, o1=cents)
+    card = await thread.card()
+    recheck = world.tools.hold("order")
+    await card.click("Approve")
+    await recheck.reached()
+    await operator(world, "pause")
+    recheck.release()
+    await thread.shows("paused")
+    with world.redis.client() as client:
+        assert client.exists(keys.CAP_TOTALS)
+    return thread
 
 
 async def audit(world):
