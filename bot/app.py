@@ -107,6 +107,8 @@ async def serving(
             from bot.workspaces.service import Workspaces
 
             workspaces = await enter(Workspaces(config, folder, settings.data_dir).running())
+        # This loads the price list before anyone waits for it, and the SDK then reuses the memory that it frees.
+        known_price(claude.DEFAULT_MODEL)
         client = await connect_claude(config.claude.provider, settings)
         stack.push_async_callback(client.close)
         connector = aiohttp.TCPConnector(limit=0)
@@ -134,8 +136,6 @@ async def serving(
             for sign_in in registry.sign_ins.values():
                 sign_in.attach(database, settings.secret_key)
         await enter(registry)
-        for agent in config.agents.values():
-            known_price(agent.model)  # loads the price list now, and not during someone's first question
 
         await enter(_running(config, settings, slack, people, database, registry, open_data, workspaces))
         gc.freeze()  # what start-up made lives for good, and need not be scanned again

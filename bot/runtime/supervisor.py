@@ -27,7 +27,7 @@ from bot.runtime.restores import may_have_lost_events
 from bot.runtime.sink import InputSink
 from bot.runtime.worker import Worker
 from bot.slack.client import Slack
-from bot.storage.cache import Folded, StateCache, fold_log
+from bot.storage.cache import QUICK_TO_FOLD, Folded, StateCache, fold_log
 from bot.storage.database import IncurableError, retry_through_outage
 from bot.storage.journal import LeaseLostError
 from bot.storage.threads import Leaving, ThreadStore
@@ -115,8 +115,10 @@ class Supervisor:
 
     def _cache_if_parked(self, lease: Lease, folded: Folded) -> None:
         journal = lease.journal
-        if journal.left_by in ("park", "queue") and journal.length and not journal.unstored:
-            size = folded.size + journal.stored_bytes
+        size = folded.size + journal.stored_bytes
+        # Most threads end after one run and are never heard from again.
+        is_worth_keeping = folded.state.live is not None or size > QUICK_TO_FOLD
+        if is_worth_keeping and journal.left_by in ("park", "queue") and journal.length and not journal.unstored:
             self.cache.keep(lease.thread, Folded(folded.state, journal.length, journal.last, size))
 
     async def _give_up(self, lease: Lease, worker: Worker | None, sink: InputSink, error: Exception) -> None:

@@ -12,6 +12,7 @@ from pipelines import log
 
 MAX_THREADS = 256
 MAX_BYTES = 32_000_000  # of log; a state is about as large
+QUICK_TO_FOLD = 24_000  # bytes of log, which take about a millisecond
 
 
 @dataclass

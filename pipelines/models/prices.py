@@ -4,16 +4,18 @@ genai-prices has the rates and does the arithmetic. It is slow to load, so it is
 """
 
 import re
+import runpy
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING
 
 from pipelines.events import Usage
-from pipelines.models.providers import ANTHROPIC, Provider
+from pipelines.models.providers import ANTHROPIC, PROVIDERS, Provider
 from pipelines.tools.base import Json
 
 if TYPE_CHECKING:
+    from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import ModelInfo, ModelPrice
 
 Price = tuple[float, float]  # dollars per million tokens, in and out
@@ -84,9 +86,18 @@ def _find_model(model: str, provider: Provider) -> "ModelInfo | None":
 
 @cache
 def _look_up(model: str, price_list: str) -> "ModelInfo | None":
-    import genai_prices
-
     try:
-        return genai_prices.calc_price(genai_prices.Usage(), model, provider_id=price_list).model
+        _, info = _price_lists().find_provider_model(model, None, price_list, None)
     except LookupError:
         return None
+    return info
+
+
+@cache
+def _price_lists() -> "DataSnapshot":
+    """The lists of those who serve Claude. An import would keep every other provider's too, which take 7 MB."""
+    from genai_prices.data_snapshot import DataSnapshot
+
+    wanted = {provider.price_list for provider in PROVIDERS.values()}
+    everyone = runpy.run_module("genai_prices.data")["providers"]
+    return DataSnapshot([each for each in everyone if each.id in wanted], from_auto_update=False)
