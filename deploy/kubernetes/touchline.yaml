@@ -60,7 +60,7 @@ spec:
               exec: { command: [sleep, "5"] }
           resources:
             requests: { cpu: 100m, memory: 256Mi }
-            limits: { memory: 1Gi }
+            limits: { memory: 2Gi }  # Two large spreadsheets at once can take 1.2 GB.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 # Importing these adds their scenarios.
-from tests.bench import batches, cases, commands, console, documents, library, memory, server, workspaces  # noqa: F401
+from tests.bench import batches, cases, commands, console, data, documents, library, memory, server, workspaces  # noqa: F401
 from tests.bench.rig import SCENARIOS, Rig
 from tests.support.world import World
 
