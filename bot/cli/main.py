@@ -50,9 +50,19 @@ app.command(runs)
 @app.command
 def serve(*, config: ConfigFile = None) -> None:
     """Run the bot."""
+    _import_structlog_without_rich()
     from bot.app import main
 
     main(config)
+
+
+def _import_structlog_without_rich() -> None:
+    """structlog would load rich, which takes 3 MB, for coloured tracebacks that the server never prints."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]  # This makes importing it fail.
+        import structlog  # noqa: F401
+
+        del sys.modules["rich"]
 
 
 @app.command
