@@ -18,6 +18,7 @@ from pipelines.events import Usage
 from pipelines.log import MAX_FILE_BYTES
 from pipelines.models.body import request_body
 from pipelines.models.errors import credentials_error, http_error, stream_error
+from pipelines.models.pacing import Pacer
 from pipelines.models.prices import Price, priced
 from pipelines.models.protocol import ModelError, Request, Response
 from pipelines.models.providers import ANTHROPIC, BEDROCK, VERTEX, Provider, provider_of
@@ -128,8 +129,10 @@ async def _read_lines(client: "Client", body: Json, reader: "_StreamReader") -> 
     chunks = response.aiter_bytes() if is_compressed else cast(httpx2.AsyncByteStream, response.stream)
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
-            async for chunk in chunks:
-                reader.feed(chunk)
+            with Pacer(response) as pacer:
+                async for chunk in chunks:
+                    reader.feed(chunk)
+                    pacer.hold_back()
     finally:
         await response.aclose()
 
