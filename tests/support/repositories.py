@@ -7,7 +7,7 @@ import subprocess
 
 from aiohttp import web
 
-from bot.sandbox.local import LocalServer
+from bot.web.local import LocalServer
 from tests.support.claude import call
 
 FILES = {"price.txt": "9\n", "check.sh": "grep -qx 10 price.txt || { echo The price is wrong; exit 1; }\n"}
