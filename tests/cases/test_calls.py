@@ -138,9 +138,13 @@ async def test_mcp_tools_are_listed_and_those_of_an_unlisted_server_are_judged_b
     assert result.stderr.startswith("mcp.far could not be listed (its url uses ${FAR_HOST}, which is not set).")
 
 
-@pytest.mark.parametrize("template", ["incident", "support"])
+@pytest.mark.parametrize("template", sorted(path.name for path in TEMPLATES.iterdir()))
 async def test_each_template_passes_its_own_cases(world, operator, template):
     shutil.copytree(TEMPLATES / template, world.folder, dirs_exist_ok=True)
+    config = (world.folder / "touchline.toml").read_text()
+    world.write(
+        "touchline.toml", config.replace("https://api.githubcopilot.com/mcp/", "${UNSET}")
+    )  # so it is not tried
     await touchline(world.folder, "test")
 
     world.claude.when("", "verdict: pass")

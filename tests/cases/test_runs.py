@@ -136,6 +136,29 @@ async def test_cases_run_side_by_side_and_an_error_or_a_limit_fails_only_its_own
     assert "reached a limit after 20 model calls" in said and "but the run failed." in said
 
 
+async def test_a_workspace_needs_no_jail_and_no_repository(world, operator):
+    config = """
+        askers = ["everyone"]
+        workspaces.shop = { repo = "${REPO}", setup = ["false"], check = ["false"], mounts = ["/no/such/folder"] }
+        agents.coder = { instructions = "You code.", workspace = "shop", tools = ["push_changes"] }
+        agents.judge = { instructions = "You check." }
+        goalkeepers.checked = { worker = "coder", validator = "judge", check = "shop.check" }
+    """
+    work = Reply(calls=[("bash", {"command": "touch made"}), ("push_changes", {"title": "Mend it"})])
+    world.claude.when("You code.", steps(work, "Pushed."))
+    world.claude.when("You check.", "verdict: pass")
+    text = """
+        [[runs]]
+        ask = "Mend it."
+        results = [
+          { tool = "bash", text = "" }, { tool = "push_changes", text = "" }, { tool = "shop.check", text = "" },
+        ]
+        calls = [{ tool = "bash" }, { tool = "push_changes" }, { tool = "shop.check" }]
+    """
+    assert "(passed, " in await run_cases(world, operator, text, code=0, config=config)
+    assert not (world.folder / ".touchline").exists() and not (world.folder / "made").exists()
+
+
 async def test_all_cases_together_have_one_days_spend(world, operator):
     config = 'askers = ["everyone"]\nagents.ops.price = [1e6, 0]\nlimits = { usd_per_day = 1, live_runs = 1 }'
     said = await run_cases(world, operator, '[[runs]]\nask = "Hello"\n' * 3, code=1, config=config)
