@@ -22,7 +22,8 @@ from pipelines.tools.template import VARIABLE
 
 _SECONDS = 30
 _AS_ROOT = (
-    f"The server runs as root, for whom the limit of {MAX_PROCESSES} processes does not hold: run it as another user."
+    f"The server runs as root, so the limit of {MAX_PROCESSES} processes does not hold, and a command counts as the "
+    "owner of root's files and devices that the jail shows: run it as another user."
 )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bot.thread import events as t
+from bot.thread.previews import whole_text
 from bot.thread.runs import all_words
 from bot.thread.state import ThreadState
 from pipelines import events as e
@@ -57,6 +58,8 @@ def _thread_steps(event: e.Event, state: ThreadState) -> Iterator[Step]:
         case t.PreviewChanged():
             name = state.known_call(event.reply_id, event.call_id).name
             yield Step(f"the preview of {name} has changed", event.preview.text)
+        case t.ChangesProposed():
+            yield Step("the changes to push are checked", whole_text(event.preview))
         case t.CapsReached():
             yield Step(f"{state.known_call(event.reply_id, event.call_id).name} would exceed a cap")
         case t.AsideAsked():

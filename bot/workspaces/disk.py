@@ -37,7 +37,8 @@ class Disk:
 
     def new_folder(self) -> Path:
         """An empty folder that only this process uses. The rest is made too, in case someone has removed it."""
-        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for private in (self.root.parent, self.root):
+            private.mkdir(mode=0o700, parents=True, exist_ok=True)
         ignore = self.root / ".gitignore"
         if not ignore.exists():
             ignore.write_text("*\n")

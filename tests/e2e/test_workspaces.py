@@ -183,6 +183,13 @@ async def test_a_command_that_is_stopped_undone_or_cut_short_leaves_no_half_of_i
     assert "The folder was rebuilt" in again
     assert listing.split() == ["one", "two", "three", "check.sh", "notes", "price.txt"]
 
+    works(world, bash("echo sleep 7004.5 > check.sh"), push())
+    await thread.ask("push it")
+    await eventually(lambda: is_sleeping("7004.5"), "the check to start")
+    await thread.ask("stop")
+    await eventually(lambda: not is_sleeping("7004.5"), "the check to end")
+    assert not thread.cards
+
     keys = ThreadKeys.of(ThreadId(TEAM, OPS, thread.ts))
     with world.redis.client() as client:
         assert (client.hlen(keys.patches), client.ttl(keys.patches)) == (2, -1)  # the latest, and the one before it
