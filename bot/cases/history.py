@@ -47,7 +47,9 @@ class Replayed:
 
     @property
     def has_changed(self) -> bool:
-        is_other_policy = self.needs == Need.POLICY and self.was not in (self.now, SOME_POLICY)
+        if self.was == self.now:  # a policy may have lost its approvers
+            return self.needs < self.needed
+        is_other_policy = self.needs == Need.POLICY and self.was != SOME_POLICY
         return self.needed != self.needs or is_other_policy
 
 
@@ -152,7 +154,7 @@ class _Replay:
     def _take_terms(self, card: Card, terms: t.Terms) -> None:
         """A call's first card shows what its policy needed then, which may not be what that name needs today."""
         replayed = self._awaiting_terms.pop(card.call, None) if card.call else None
-        if not replayed or replayed.was == "auto":  # the card was for a cap, an edit or a repeat
+        if not replayed or replayed.was in ("auto", "ask"):
             return
         if replayed.was:
             replayed.needed = Need.REQUESTER if terms.as_requester else Need.POLICY

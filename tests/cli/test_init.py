@@ -11,6 +11,7 @@ from urllib.parse import parse_qs
 import pytest
 import structlog
 
+from bot.cases.schema import load_cases
 from bot.cli import init
 from bot.cli.credentials import slack_client
 from bot.cli.manifest import SCOPES
@@ -100,6 +101,7 @@ def test_a_template_is_filled_in_and_loads(template, answers, variable):
     assert all(trigger.bots == ["B0PAGER"] for trigger in config.triggers.values())
     assert all(agent.instructions for agent in config.agents.values())
     assert read_env_file(ENV)[variable] == awkward
+    assert load_cases(Path("touchline.test.toml")).calls and load_cases(Path("team.test.toml")).runs
 
 
 def test_the_code_template_takes_a_repository_by_its_name_or_its_link():
