@@ -4,11 +4,13 @@ import asyncio
 import itertools
 import time
 from contextlib import suppress
+from functools import partial
 
 from cachetools import TTLCache
 from redis.exceptions import ResponseError
 
 from bot import observe
+from bot.runtime.backlog import Backlog
 from bot.runtime.lease import Lease
 from bot.runtime.supervisor import Supervisor
 from bot.runtime.tasks import BackgroundTasks
@@ -43,6 +45,7 @@ class WorkerPool:
         self._leases: dict[ThreadId, Lease] = {}
         self._unreadable = TTLCache[ThreadId, bool](100_000, LEAVE_UNREADABLE_FOR)
         self.tasks = BackgroundTasks()  # a drain waits for these
+        self._backlog = Backlog(partial(self._claim, given=None), self.tasks)
         self.is_draining = False
         observe.WORKERS.set_function(lambda: len(self._leases))
 
@@ -53,7 +56,12 @@ class WorkerPool:
         await self._catalog.watch(thread)
         if thread.is_direct and isinstance(given, Message | Trigger):
             await self._catalog.note_direct(thread)
-        claim = await self._claim(thread, given)
+        opens_thread = isinstance(given, Message) and given.ts == thread.ts and thread not in self._leases
+        if opens_thread and await self._backlog.is_needed():
+            claim = await self._store.receive(thread, given, max_inputs=MAX_BEFORE_MESSAGE)
+            self._backlog.add(thread)
+        else:
+            claim = await self._claim(thread, given)
         await self._store.wait_for_replication(thread)  # the work has begun, but Slack is told only after this
         return claim
 
@@ -119,7 +127,7 @@ class WorkerPool:
 
     async def _look_at(self, thread: ThreadId, due_at: float) -> Finding:
         lease = self._leases.get(thread)
-        if lease and lease.is_active:
+        if (lease and lease.is_active) or thread in self._backlog:
             return Finding(thread, due_at, "working", time.time() + LEASE)
         try:
             claim = await self._claim(thread, None)

@@ -12,7 +12,9 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 MANY_STREAMS = 8  # With fewer, the process has time to spare, and each token is read as it comes.
-PERIOD = 0.1  # seconds
+SHORTEST_HOLD = 0.1  # seconds
+LONGEST_HOLD = 0.5
+READS_PER_SECOND = 1_000  # of all streams together; past it, each is held for longer
 HELD_BYTES = 16_384  # This much is read at once, so that a large block is not slowed down.
 
 
@@ -38,7 +40,8 @@ class Pacer:
             return
         if connection := _socket_of(self._response):
             loop = asyncio.get_running_loop()
-            self._release = loop.call_later(PERIOD, self._let_go, connection)
+            seconds = min(max(Pacer.open_streams / READS_PER_SECOND, SHORTEST_HOLD), LONGEST_HOLD)
+            self._release = loop.call_later(seconds, self._let_go, connection)
             _wake_at(connection, HELD_BYTES)
 
     def _let_go(self, connection: socket.socket) -> None:
