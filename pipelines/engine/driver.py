@@ -16,6 +16,7 @@ be thrown away.
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -81,6 +82,7 @@ class Driver:
         self.attempts: set[tuple[str, int]] = set()  # the call id and attempt of each tool call in progress here
         self._needs_planning = False
         self._running: dict[Hashable, tuple[Job, asyncio.Task[None]]] = {}
+        self._held_back: deque[Job] = deque()  # the tool calls of the last plan for which there was no room
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @property
@@ -111,6 +113,7 @@ class Driver:
         """Make the running jobs match the plan."""
         jobs = self._log_planned_events()
         self._needs_planning = False
+        self._held_back.clear()
         for key in self._running.keys() - jobs.keys():
             _, task = self._running.pop(key)
             task.cancel()
@@ -191,7 +194,7 @@ class Driver:
             yield self.opening(self.entry, "entry")
 
     def _start(self, jobs: list[Job]) -> None:
-        """Start as many of these as the limits allow. The rest are planned again when a running job ends."""
+        """Start as many of these as the limits allow. The rest wait until a running job ends."""
         run = self.state.live
         if not jobs or not run:
             return
@@ -201,7 +204,9 @@ class Driver:
             if job.call and tool_calls < MAX_TOOL_CALLS:
                 tool_calls += 1
                 self._start_job(job)
-            elif not job.call and self._may_call_model(run, model_calls):
+            elif job.call:
+                self._held_back.append(job)
+            elif self._may_call_model(run, model_calls):
                 model_calls += 1
                 self._start_job(job)
 
@@ -225,6 +230,10 @@ class Driver:
             if not self._remove(job):
                 return
             self.append(event)
+            if self._held_back and not self.halted and _only_frees_room(job, event):
+                self._start_job(self._held_back.popleft())
+                self.host.changed()
+                return
             if isinstance(event, e.RequireUserConfirmEvent):
                 self.reviewed.clear()  # the calls that wait behind it may need asking about for the same reason
             self._needs_planning = True
@@ -252,6 +261,15 @@ class Driver:
         self.failure = self.failure or failure
         self.halt()
         self.host.changed()
+
+
+def _only_frees_room(job: Job, event: e.Event) -> bool:
+    """Whether the plan is the same but for this job. Planning again would look at every call of its round."""
+    call = job.call
+    if call is None or not isinstance(event, e.ToolResultEvent):
+        return False
+    has_run_a_read = call.starts > 0 and call.effect == "read"
+    return has_run_a_read and bool(call.reply.batch)
 
 
 def close(reply: Reply, ending: e.Ending, reason: str = "") -> Plan:
