@@ -70,7 +70,7 @@ class Rig:
 
         def lead(request):
             job = tag(request)
-            self.times[job].setdefault("model", time.time())
+            self.times[job].setdefault("model", request.received_at)
             if request.step:
                 return Reply(f"{PROSE * 27}\n\nend-{job} ", pace=pace)
             return assign(scout=f"Look at {job}.", **({"ops": f"Ship {job}."} if approval else {}))

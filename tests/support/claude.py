@@ -1,6 +1,7 @@
 """The Claude stand-in with what only tests need: a record of requests, the API's rules, holds and faults."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -10,6 +11,7 @@ from bot.sandbox.local import open_stream, send_event
 from tests.support.claude_rules import broken_rules, signature
 from tests.support.waiting import Hold, eventually
 
+RECEIVED_AT = web.RequestKey("received_at", float)
 ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}
 
 
@@ -86,7 +88,13 @@ class RiggedClaude(Claude):
             lambda: f"a request with {text!r}; the last ones ended {[request.last for request in self.requests[-3:]]}",
         )
 
+    async def _messages(self, http):
+        await http.read()
+        http[RECEIVED_AT] = time.time()  # Parsing and checking a long history take longer than sending it.
+        return await super()._messages(http)
+
     async def answer(self, http, request):
+        request.received_at = http.get(RECEIVED_AT)
         self.requests.append(request)
         if rule := next(broken_rules(request), None):
             self.violations.append(rule)
