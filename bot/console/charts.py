@@ -57,7 +57,7 @@ class Chart:
         kind = pygal.HorizontalStackedBar if self.is_horizontal else pygal.StackedBar
         chart = kind(
             width=560,
-            height=270,
+            height=min(270, 50 + 44 * len(self.labels)) if self.is_horizontal else 270,
             margin=8,
             margin_right=24,
             style=pygal.style.Style(label_font_size=13, major_label_font_size=13),

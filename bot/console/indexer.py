@@ -6,6 +6,7 @@ Only the newest times are compared. If the counts then differ, threads have been
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -43,7 +44,7 @@ class Indexer:
         return self._update is not None and not self._update.done()
 
     async def catch_up(self) -> None:
-        """Bring the index up to date, unless that takes long. Raises whatever made the last update fail."""
+        """Bring the index up to date, unless that takes long. An update that fails is tried again next time."""
         if self._update and self.is_behind and self.total > _THREADS_PER_COMMIT:
             return
         if not self._update or self._update.done():
@@ -78,7 +79,7 @@ class Indexer:
                 stale.setdefault(thread, parked_at)
         await self._read_newest_first(stale)
         if parked:
-            self._compare_from = max(parked.values()) - _CLOCK_SLACK
+            self._compare_from = min(max(parked.values()), time.time()) - _CLOCK_SLACK
 
     async def _measure(self, thread: ThreadId) -> tuple[str, int]:
         return str(thread), await self._store.length(thread)

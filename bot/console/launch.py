@@ -12,7 +12,7 @@ from bot.config.settings import load_settings
 from bot.console.indexer import indexing
 from bot.console.pages import Console
 from bot.console.site import Site
-from bot.storage.database import connect
+from bot.storage.database import OUTAGE, connect
 from bot.storage.embedded import redis_url
 from bot.web.local import LocalServer, cancel_on_signals, listen, open_in_browser
 
@@ -35,7 +35,8 @@ def main(config_path: Path | None, port: int, open_browser: bool) -> None:
             print(f"The console is at {server.url} (Ctrl-C ends it).", flush=True)
             if open_browser:
                 open_in_browser(server.url)
-            await indexer.catch_up()
+            with suppress(*OUTAGE):  # Each page tries again, and says what is wrong.
+                await indexer.catch_up()
             await asyncio.Event().wait()
 
     with suppress(asyncio.CancelledError, KeyboardInterrupt):

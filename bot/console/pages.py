@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import sqlite3
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
@@ -88,6 +89,9 @@ class Console:
             return self._page(request, "error", {"message": str(error)}, status=422)
         except SetupError as error:
             return self._page(request, "error", {"message": str(error)}, status=400)
+        except sqlite3.OperationalError as error:
+            message = f"The console's index cannot be updated ({error}): check the disk of the data folder."
+            return self._page(request, "error", {"message": message}, status=503)
         except OUTAGE as error:
             message = f"Redis does not answer ({describe(error)}): check it, and load this page again."
             return self._page(request, "error", {"message": message}, status=503)
@@ -156,10 +160,8 @@ class Console:
         decisions = self._queries.decisions_by_tool(scope)
         waits = self._queries.seconds_to_approval(scope)
 
-        days = {date.fromisoformat(day) for day in {cost.day for cost in costs} | {day for day, _, _ in statuses}}
-        last = max([self._site.moment(min(scope.until - 1, time.time())).date(), *days])
-        first = min(days, default=last)
-        calendar = charts.Calendar(min(first, last - timedelta(days=6)), last)  # A lone bar would fill a chart.
+        first, last = self._days_to_draw(scope, {cost.day for cost in costs} | {day for day, _, _ in statuses})
+        calendar = charts.Calendar(first, last)
         return {
             "period": _given(request, "since") if has_period else _CHART_PERIOD,
             "first": first,
@@ -178,7 +180,7 @@ class Console:
             ],
         }
 
-    # What they share
+    # Their parts
 
     def _scope(self, request: web.Request, default_since: str | None = None) -> Scope:
         since = _given(request, "since") or default_since
@@ -189,6 +191,13 @@ class Console:
         """Spend is known only by day, so the other charts begin at midnight too."""
         midnight = self._site.moment(scope.since).replace(hour=0, minute=0, second=0, microsecond=0)
         return replace(scope, since=max(midnight.timestamp(), 0))
+
+    def _days_to_draw(self, scope: Scope, days_with_figures: set[str]) -> tuple[date, date]:
+        """The first and the last. A period of more than a month is not drawn from before there are any figures."""
+        days = [date.fromisoformat(day) for day in days_with_figures]
+        last = max([self._site.moment(min(scope.until - 1, time.time())).date(), *days])
+        first = max(self._site.moment(scope.since).date(), last - timedelta(days=30))
+        return min([first, last, *days]), last
 
     async def _fold(self, thread: ThreadId) -> _Folded:
         timeline = Timeline()

@@ -46,7 +46,7 @@ class RunTimeline:
     spans: list[Span] = field(default_factory=list)
     request: str = ""  # with the text of its files
     alert: str = ""  # that began it, if one did
-    title: str = ""  # the words of its alert, or else of its request
+    title: str = ""  # the first line of its alert, or else the words of its request
 
     @property
     def id(self) -> str:
@@ -300,7 +300,7 @@ class Timeline(ThreadState):
         else:
             timeline.request = all_words(request)
             timeline.alert = all_words(alert) if alert else ""
-            timeline.title = own_words(alert or request)
+            timeline.title = own_words(alert).strip().partition("\n")[0] if alert else own_words(request)
 
 
 def _author(msg: t.SlackMsg) -> str:
