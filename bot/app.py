@@ -74,7 +74,7 @@ def main(config_path: Path | None) -> None:
     if settings.exports_traces:
         from bot.traces import require_exporter
 
-        require_exporter()
+        require_exporter(settings)
     observe.configure()
 
     async def serve() -> None:

@@ -63,12 +63,14 @@ class Settings(BaseModel):
     port: int = Field(3000, ge=0, le=65535)
     allow_volatile_redis: bool = False
     secret_key: Hidden = ""
-    otel_exporter_otlp_endpoint: WebUrl = ""
-    otel_exporter_otlp_traces_endpoint: WebUrl = ""
+    otel_exporter_otlp_endpoint: Hidden = ""
+    otel_exporter_otlp_traces_endpoint: Hidden = ""
+    otel_sdk_disabled: bool = False
 
     @property
     def exports_traces(self) -> bool:
-        return bool(self.otel_exporter_otlp_endpoint or self.otel_exporter_otlp_traces_endpoint)
+        endpoint = self.otel_exporter_otlp_endpoint or self.otel_exporter_otlp_traces_endpoint
+        return bool(endpoint) and not self.otel_sdk_disabled
 
     def credentials(self) -> list[str]:
         """What must never appear in a tool's result."""

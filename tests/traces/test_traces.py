@@ -5,6 +5,7 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from bot.config.settings import parse_settings
 from bot.errors import SetupError
 from bot.traces import require_exporter
 from bot.web.local import LocalServer
@@ -88,7 +89,12 @@ async def test_a_collector_that_never_answers_holds_up_neither_runs_nor_the_shut
     assert await world.server.exited() == 0
 
 
-def test_a_protocol_that_cannot_be_sent_stops_the_start(monkeypatch):
+def test_an_endpoint_that_cannot_be_sent_to_stops_the_start_unless_the_sdk_is_disabled(monkeypatch, tmp_path):
+    without_scheme = {"OTEL_EXPORTER_OTLP_ENDPOINT": "collector:4317"}
+    with pytest.raises(SetupError, match="is not a URL"):
+        require_exporter(parse_settings(without_scheme, tmp_path))
+    assert not parse_settings(without_scheme | {"OTEL_SDK_DISABLED": "true"}, tmp_path).exports_traces
+
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
     with pytest.raises(SetupError, match="only as http/protobuf"):
-        require_exporter()
+        require_exporter(parse_settings({"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector:4317"}, tmp_path))
