@@ -16,6 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bot.context.documents import Document, to_text
+from bot.context.documents.document import OLE_SIGNATURE, ZIP_SIGNATURE
 from bot.context.errors import UnreadableError
 from pipelines.tools.base import Json
 
@@ -26,6 +27,7 @@ MAX_BYTES = 25_000_000
 
 _PDF_BYTES = 5_000_000  # it is sent again with every later request, which may hold 32 MB
 _PDF_PAGES = 100
+_PDF_MARGIN = 1024  # bytes that PDF readers allow before the signature, and after the end mark
 _PDF_TEXT_BYTES = 10_000_000
 _PDF_DRAWING_BYTES = 5_000_000  # extracting text takes time in proportion to the pages' unpacked instructions
 _PDF_STREAM_BYTES = 10_000_000  # for one unpacked stream, such as a font
@@ -55,11 +57,16 @@ def is_image(content: bytes) -> bool:
 
 
 async def read(name: str, mimetype: str, content: bytes) -> Reading:
-    """An `UnreadableError` says why the file cannot be read. The work is done off the event loop."""
+    """An `UnreadableError` says why the file cannot be read. The work is done off the event loop.
+
+    `mimetype` can only have a file refused. A kept file is read again without one, and must then come out the same.
+    """
     if is_image(content):
         return await _in_turn(_IMAGE_THREAD, partial(_image, content))
-    if _is_pdf(mimetype, content):
+    if _is_pdf(content):
         return await _in_turn(_PDF_THREAD, partial(_pdf, name, content))
+    if content and mimetype == "application/pdf":
+        raise UnreadableError("the PDF is damaged")
     if content and mimetype.startswith("image/") and "svg" not in mimetype:
         raise UnreadableError("it is damaged, or not a kind of image that can be read; save it as PNG or JPEG")
     return await to_text(name, content)
@@ -69,7 +76,7 @@ async def read_as_text(name: str, content: bytes) -> Document:
     """The same for a file that is to be searched."""
     if is_image(content):
         raise UnreadableError("an image has no text to search")
-    if _is_pdf("", content):
+    if _is_pdf(content):
         document = await _in_turn(_PDF_THREAD, partial(_pdf, name, content, as_text=True))
         assert isinstance(document, Document)
         return document
@@ -92,8 +99,12 @@ def _decode_and_free(decode: Callable[[], Reading]) -> Reading:
         raise
 
 
-def _is_pdf(mimetype: str, content: bytes) -> bool:
-    return content.startswith(b"%PDF-") or (bool(content) and mimetype == "application/pdf")
+def _is_pdf(content: bytes) -> bool:
+    if content.startswith(b"%PDF-"):
+        return True
+    if content.startswith((ZIP_SIGNATURE, OLE_SIGNATURE)):  # An archive may hold a PDF unpacked.
+        return False
+    return b"%PDF-" in content[:_PDF_MARGIN] and b"%%EOF" in content[-_PDF_MARGIN:]
 
 
 def _image(content: bytes) -> Json:

@@ -62,6 +62,6 @@ async def _as_block(item: DataKept, content: bytes) -> Json:
     try:
         reading = await files.read(item.name, "", content)
     except UnreadableError as error:
-        return history.text(f"[{item.id} could not be shown: {error}]")
+        return history.text(f"[{item.name} could not be shown: {error}]")
     assert isinstance(reading, dict), "only images and PDFs that Claude can take are referred to"
     return reading

@@ -155,8 +155,13 @@ def test_a_damaged_image_is_refused(content):
         seen(content)
 
 
-def test_a_small_pdf_is_passed_whole():
-    content = pdf()
+def test_a_log_that_mentions_a_pdfs_signature_is_text():
+    assert read("a.log", "text/plain", b"expected %PDF-1.4\n").text == "expected %PDF-1.4\n"
+
+
+@pytest.mark.parametrize("preamble", [b"", b"\xef\xbb\xbf", b"Warning: no such font\n"])
+def test_a_small_pdf_is_passed_whole(preamble):
+    content = preamble + pdf()
     block = read("a.pdf", "application/octet-stream", content)
     assert (block["type"], block["title"]) == ("document", "a.pdf")
     assert base64.b64decode(block["source"]["data"]) == content

@@ -157,7 +157,7 @@ async def test_a_tools_files_are_posted_from_outside_the_log_and_its_image_is_sh
 
 async def test_images_and_pdfs_come_back_as_such_on_any_replica_and_a_pdf_can_be_searched(world):
     await start(world)
-    thread = await world.ask("look", attach={"screen.png": picture(), "plan.pdf": pdf(3)})
+    thread = await world.ask("look", attach={"screen.png": picture(), "plan.pdf": b"\n" + pdf(3)})
     await thread.shows("Done.")
     await at_rest(world)
     await restart_without_waiting(world)
