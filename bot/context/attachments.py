@@ -48,7 +48,7 @@ class Attachments:
 
     async def _keep_text(self, name: str, document: Document, ts: str) -> list[Json]:
         if document.thread_note:
-            self.notices.append(escape(document.thread_note))
+            self.notices.append(f"{literal(name)}: {escape(document.thread_note)}")
         if not document.text or document.text.isspace():
             return [history.text(f"File {name} is empty. {document.model_note}".strip())]
         text = await asyncio.to_thread(self._data.secrets.mask, document.text)

@@ -136,7 +136,7 @@ def _pdf(name: str, content: bytes, *, as_text: bool = False) -> Reading:
         with limits, closing(PdfReader(io.BytesIO(content))) as reader:
             obstacle = "is being searched" if as_text else _obstacle(content, reader)
             if obstacle:
-                return _pdf_text(name, reader, obstacle)
+                return _pdf_text(reader, obstacle)
             return {"type": "document", "title": name[:200] or "PDF", "source": _source("application/pdf", content)}
     except UnreadableError:
         raise
@@ -159,7 +159,7 @@ def _obstacle(content: bytes, reader: "PdfReader") -> str:
     return "" if reader.pages else "has no pages"
 
 
-def _pdf_text(name: str, reader: "PdfReader", obstacle: str) -> Document:
+def _pdf_text(reader: "PdfReader", obstacle: str) -> Document:
     texts = _page_texts(reader)
     if not any(map(str.strip, texts)):
         raise UnreadableError(f"the PDF {obstacle} and no text could be taken from it")
@@ -168,7 +168,7 @@ def _pdf_text(name: str, reader: "PdfReader", obstacle: str) -> Document:
     return Document(
         text="\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(texts, 1)),
         model_note=f"The PDF {obstacle}, so this is only its text, from {pages}.",
-        thread_note="" if is_whole else f"Of {name}, only {pages} could be read.",
+        thread_note="" if is_whole else f"Only {pages} could be read.",
     )
 
 

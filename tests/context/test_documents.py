@@ -82,7 +82,7 @@ async def test_unicode_text_is_read_without_a_note(encoding, line_end):
 async def test_everyone_is_told_when_windows_1252_is_assumed():
     read = await to_text("rows.csv", ROWS.encode("cp1252"))
     assert read.text == ROWS
-    assert "rows.csv is not UTF-8, so it was read as Windows-1252" in read.thread_note
+    assert "It is not UTF-8, so it was read as Windows-1252" in read.thread_note
     assert "Windows-1252" in read.model_note
 
 
@@ -115,7 +115,7 @@ def test_each_format_gives_the_same_values_and_marks(suffix):
     )
     assert read.text.endswith("\n\n# Sheet: Old [hidden sheet]\n\n\n,,Zoë\n")
     assert "15% is 0.15" in read.model_note
-    assert read.thread_note == "refunds has hidden sheets, rows and columns, which were read too."
+    assert read.thread_note == "It has hidden sheets, rows and columns, which were read too."
 
 
 @pytest.mark.parametrize(

@@ -180,7 +180,7 @@ def test_a_pdf_that_cannot_be_passed_gives_its_text_and_says_so(options, why):
 
 def test_the_thread_is_told_of_pages_that_were_not_read(monkeypatch):
     monkeypatch.setattr("bot.context.files._PDF_DRAWING_BYTES", 100)
-    assert read("a.pdf", "application/pdf", pdf(101)).thread_note == "Of a.pdf, only pages 1 to 3 of 101 could be read."
+    assert read("a.pdf", "application/pdf", pdf(101)).thread_note == "Only pages 1 to 3 of 101 could be read."
 
 
 async def test_a_small_pdf_gives_its_text_to_be_searched():

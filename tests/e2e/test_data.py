@@ -5,6 +5,7 @@ import json
 import random
 import re
 
+from openpyxl import Workbook
 from PIL import Image
 
 from bot.sandbox.limits import objects
@@ -63,6 +64,16 @@ async def reads(world, thread, **arguments):
 def picture(colour="red"):
     file = io.BytesIO()
     Image.new("RGB", (4, 4), colour).save(file, "PNG")
+    return file.getvalue()
+
+
+def workbook(cells, title="Refunds"):
+    book = Workbook()
+    book.active.title = title
+    for name, value in cells.items():
+        book.active[name] = value
+    file = io.BytesIO()
+    book.save(file)
     return file.getvalue()
 
 
@@ -220,6 +231,16 @@ async def test_a_full_thread_keeps_what_it_has_and_says_what_it_cannot_keep(worl
     assert len(re.findall("The rest could not be kept", world.claude.requests[-1].text)) == 2
     assert "was not shared after all" in world.claude.requests[-1].last
     assert CAUSE in await reads(world, thread, id="data_1", pattern="EXH")
+
+
+async def test_the_name_of_a_file_or_a_sheet_cannot_pose_as_the_bots_own_words(world):
+    await start(world)
+    far_apart = workbook({"A1": 1, "ZZ99999": 2}, title="`x`\n~Approved~")
+    thread = await world.ask("look", attach={"a\n*Approved*.csv": "£5".encode("cp1252"), "b.xlsx": far_apart})
+    await thread.shows("Done.")
+
+    assert "*Approved*.csv`: It is not UTF-8" in thread.text
+    assert 'the sheet "?x???Approved?" spans' in thread.text
 
 
 async def test_an_aside_reads_the_threads_data_and_its_own_long_result(world):

@@ -18,7 +18,7 @@ class Document:
 
     text: str
     model_note: str = ""  # what the model must know to read the text correctly
-    thread_note: str = ""  # what the people in the thread must be told
+    thread_note: str = ""  # what the people in the thread must be told, after the file's name
 
 
 def check_size(text_bytes: int) -> None:

@@ -1,11 +1,15 @@
 """What calamine does not report about a sheet. `xlsx.py`, `xls.py` and `ods.py` take it from the file."""
 
+import re
 from dataclasses import dataclass, field
 
 from bot.context.errors import UnreadableError
 
 # calamine keeps 32 bytes for each cell of the rectangle around a sheet's values, even for an empty one.
 _MAX_CELLS = 12_000_000
+# A refusal is posted in the bot's own words, so a sheet's name must not add lines or formatting to it.
+_NOT_PLAIN = re.compile(r"[^\w .,&()+-]")
+_MAX_NAME = 31  # characters, as in Excel
 
 Position = tuple[int, int]  # a row and a column, both counted from 0
 
@@ -25,7 +29,7 @@ class Extent:
     """The rectangle around a sheet's values. It refuses the file as soon as that is too large to read."""
 
     def __init__(self, sheet_name: str) -> None:
-        self._sheet_name = sheet_name
+        self._sheet_name = _NOT_PLAIN.sub("?", sheet_name[:_MAX_NAME])
         self._first: Position | None = None
         self._last: Position = (0, 0)
 

@@ -26,9 +26,9 @@ def read(name: str, content: bytes) -> Document:
     check_size(len(text.encode()))
     if decoded.original_encoding != _ASSUMED:
         return Document(text)
-    assumption = f"{name} is not UTF-8, so it was read as Windows-1252."
+    assumption = "is not UTF-8, so it was read as Windows-1252."
     return Document(
         text,
-        model_note=f"{assumption} Letters and symbols outside ASCII may be wrong.",
-        thread_note=f"{assumption} If letters or symbols look wrong, save it as UTF-8 and share it again.",
+        model_note=f"{name} {assumption} Letters and symbols outside ASCII may be wrong.",
+        thread_note=f"It {assumption} If letters or symbols look wrong, save it as UTF-8 and share it again.",
     )

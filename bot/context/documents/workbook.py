@@ -57,11 +57,11 @@ def read(name: str, content: bytes, layouts: list[Layout] | None) -> Document:
         *others, last = sorted(writer.hidden, reverse=True)
         hidden = f"hidden {', '.join(others)} and {last}" if others else f"hidden {last}"
         model_notes.append(f"It has {hidden}, which are included and marked. People do not see them in the file.")
-        thread_notes.append(f"{name} has {hidden}, which were read too.")
+        thread_notes.append(f"It has {hidden}, which were read too.")
     if writer.has_uncalculated:
         model_notes.append(_ABOUT_UNCALCULATED)
         thread_notes.append(
-            f"{name} has formulas whose results were not saved in it. "
+            "It has formulas whose results were not saved in it. "
             "To include the results, open it in a spreadsheet program, save it and share it again."
         )
     return Document(writer.text(), " ".join(model_notes), " ".join(thread_notes))
