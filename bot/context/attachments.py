@@ -53,8 +53,9 @@ class Attachments:
             return [history.text(f"File {name} is empty. {document.model_note}".strip())]
         text = await asyncio.to_thread(self._data.secrets.mask, document.text)
         content = text.encode(errors="replace")
+        note = self._data.secrets.mask(document.model_note)
         try:
-            item = self._data.keep(name, content, is_text=True, ts=ts)
+            item = self._data.keep(name, content, is_text=True, note=note, ts=ts)
             heading = f"File {name} ({item.id})."
             fate = how_to_read(item)
         except ThreadFullError as error:
@@ -62,7 +63,7 @@ class Attachments:
             fate = f"The rest could not be kept: {error}."
             if is_too_long(content):
                 self.notices.append(f"I could read only the start and the end of {literal(name)}: {error}.")
-        heading = f"{heading} {self._data.secrets.mask(document.model_note)}".strip()
+        heading = f"{heading} {note}".strip()
         body = ends_of(content, fate) if is_too_long(content) else content.decode()
         return [history.text(f"{heading}\n{body}")]
 

@@ -38,11 +38,20 @@ class ThreadData:
         self._store = store
         self._log = log
 
-    def keep(self, name: str, content: bytes, *, is_text: bool, ts: str = "", upload: bool = False) -> t.DataKept:
+    def keep(
+        self, name: str, content: bytes, *, is_text: bool, note: str = "", ts: str = "", upload: bool = False
+    ) -> t.DataKept:
         """Secrets must be masked already. Nothing is awaited, because the journal stores the bytes before the event."""
         digest = hashlib.sha256(content).hexdigest()[:32]
         item = t.DataKept(
-            id=self.fold.next_id, name=name, size=len(content), digest=digest, is_text=is_text, ts=ts, upload=upload
+            id=self.fold.next_id,
+            name=name,
+            size=len(content),
+            digest=digest,
+            is_text=is_text,
+            note=note,
+            ts=ts,
+            upload=upload,
         )
         for earlier in self.fold.kept.values():
             # A message is read again after a crash or an edit, and a tool may give the same result again.

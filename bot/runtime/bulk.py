@@ -52,8 +52,9 @@ def _shortened(text: str, data: ThreadData) -> str:
         half = MAX_OUTPUT_BYTES // 2 - 100
         ends = content[:half].decode(errors="ignore"), content[-half:].decode(errors="ignore")
         content = "\n[… the middle of the result was not kept …]\n".join(ends).encode()
-        loss = f"The result was over {MAX_OUTPUT_BYTES // 1_000_000} MB, so its middle is lost. "
+        loss = f"The result was over {MAX_OUTPUT_BYTES // 1_000_000} MB, so its middle is lost."
     try:
-        return ends_of(content, loss + how_to_read(data.keep("result.txt", content, is_text=True)))
+        item = data.keep("result.txt", content, is_text=True, note=loss)
     except ThreadFullError as error:
         return ends_of(content, f"The rest could not be kept: {error}.")
+    return ends_of(content, f"{loss} {how_to_read(item)}".lstrip())

@@ -125,6 +125,7 @@ class DataKept(Event, stored_as="DataKept"):
     size: int
     digest: str
     is_text: bool = False  # in UTF-8; otherwise it is a file as it came
+    note: str = ""  # what any reader must know about the text, such as that a part is missing
     ts: str = ""  # of the message that it was shared in, if any
     upload: bool = False  # a tool or a model made it for the thread, where it is to be posted
 

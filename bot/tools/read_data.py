@@ -57,7 +57,7 @@ async def _read(data: ThreadData, item: DataKept, arguments: Json) -> Output:
     heading = f"{item.id} ({item.name})."
     content = await data.read(item)
     if item.is_text:
-        return Output(f"{heading} {await _lines_of(content, arguments)}")
+        return _as_output(heading, item.note, await _lines_of(content, arguments))
 
     is_for_text = arguments["pattern"] or arguments["start"] > 1
     reading = await (files.read_as_text(item.name, content) if is_for_text else files.read(item.name, "", content))
@@ -66,8 +66,12 @@ async def _read(data: ThreadData, item: DataKept, arguments: Json) -> Output:
         return Output(heading, media=[reference(item, reading["type"])])
     # Text from inside a workbook or a PDF has not been masked yet, and a pattern could find out a secret in it.
     text = await asyncio.to_thread(data.secrets.mask, reading.text)
-    lines = await _lines_of(text.encode(errors="replace"), arguments)
-    return Output(" ".join(filter(None, [heading, reading.model_note, lines])))
+    return _as_output(heading, reading.model_note, await _lines_of(text.encode(errors="replace"), arguments))
+
+
+def _as_output(heading: str, note: str, lines: str) -> Output:
+    """The note comes with every read, because a member was not told it when the data was kept."""
+    return Output(" ".join(filter(None, [heading, note, lines])))
 
 
 async def _lines_of(content: bytes, arguments: Json) -> str:

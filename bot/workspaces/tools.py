@@ -92,6 +92,7 @@ def _bash(workspace: str, table: WorkspaceTable, seconds: float) -> Bash:
         "Nothing else lasts: not variables, /tmp, commits or background processes.",
         f"There is no network and no input, and a command may take {seconds:g} s.",
         "This thread's shared files and long results can be read in /data, as ID-NAME.",
+        "A shared spreadsheet is there as CSV, and a Word file or a long PDF as text, whatever its name ends in.",
     ]
     if table.check:
         sentences.append(f"The project's check is `{shlex.join(table.check)}`.")

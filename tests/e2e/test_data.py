@@ -114,6 +114,7 @@ async def test_a_command_gives_25_mb_whole_and_says_when_the_middle_of_more_is_l
     assert "25,000,000 bytes in 1 line. Search" in whole.last
     assert "over 25 MB, so its middle is lost" in too_long.last
     assert "1, column 12499991: " in await reads(world, thread, id="data_1", pattern=CAUSE)
+    assert "so its middle is lost. Matching lines" in await reads(world, thread, id="data_2", pattern=CAUSE)
 
 
 async def test_a_member_reads_a_shared_file_after_a_restart_and_the_log_does_not_hold_it(world):
@@ -132,6 +133,18 @@ async def test_a_member_reads_a_shared_file_after_a_restart_and_the_log_does_not
 
     await thread.shows("Found it.")
     assert f"9000: {CAUSE}" in world.claude.asked("You deploy.")[-1].last
+
+
+async def test_a_member_is_told_how_to_read_a_workbook(world):
+    await world.start(TEAM)
+    world.claude.when("You lead.", steps(assign(ops="Total data_1."), "Totalled."))
+    world.claude.when("You deploy.", steps(call("read_data", id="data_1"), "So."))
+    thread = await world.ask("total it", attach={"refunds.xlsx": workbook({"A1": 0.15})})
+    await thread.shows("Totalled.")
+
+    result = world.claude.asked("You deploy.")[-1].last
+    assert "not their display formats" in result
+    assert "2: 0.15" in result
 
 
 async def test_data_is_masked_before_it_is_stored_and_stays_in_its_thread(world):
