@@ -87,6 +87,10 @@ class ThreadData:
             if item.ts == ts:
                 self._journal.write_first(partial(self._store.delete, item))
 
+    async def delete_leftovers(self) -> None:
+        """Call this on taking over from a worker that did not park. It may have stored bytes and not their event."""
+        await self._store.delete_all_but(self.fold.kept.values())
+
     async def note_expiry(self) -> None:
         """Call this when a worker starts. Redis drops an idle thread's data without telling the log."""
         if self.fold.kept and not await self._store.has_any():

@@ -95,6 +95,8 @@ class WorkerFactory:
         )
         host = self._host(lease, state, facts, gate, live_text, sink)
         self.open_data[thread.channel, thread.ts] = host.data
+        if not was_parked:
+            await host.data.delete_leftovers()
         await host.data.note_expiry()
         if self.workspaces:
             self._lend_workspaces(self.workspaces, lease, host)

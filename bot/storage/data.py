@@ -6,6 +6,7 @@ worker for seven days. The log says what the data is: see `bot/thread/folds/data
 
 import asyncio
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -65,6 +66,14 @@ class DataStore:
             if not await self._set_chunk(field, b""):
                 return False
         return True
+
+    async def delete_all_but(self, items: Iterable[DataKept]) -> None:
+        """It stops if the lease was lost, which the worker finds out with its next update."""
+        wanted = {field for item in items for field in _fields(item)}
+        stored = await retry_through_outage(partial(self._database.call, "HKEYS", self._hash))
+        for field in {field.decode() for field in stored} - wanted:
+            if not await self._set_chunk(field, b""):
+                return
 
     async def get(self, item: DataKept | Patch) -> bytes | None:
         """The item's bytes, or None if Redis no longer has them all."""

@@ -10,7 +10,7 @@ from PIL import Image
 
 from bot.sandbox.limits import objects
 from bot.storage.keys import ThreadKeys
-from bot.storage.threads import DATA_LIFETIME
+from bot.storage.threads import DATA_LIFETIME, FAILED
 from tests.context.test_files import pdf
 from tests.faults.stories import at_rest, thread_id
 from tests.support.claude import assign, call, steps
@@ -211,6 +211,19 @@ async def test_a_deleted_message_takes_its_data_and_what_was_read_from_it(world)
     assert not media(world.claude.requests[-1])
     with world.redis.client() as client:
         assert not client.exists(keys(thread).data)
+
+
+async def test_bytes_that_a_crashed_worker_stored_without_their_event_are_deleted(world):
+    await start(world)
+    thread = await world.ask("look", attach={"app.log": LOG.encode()})
+    await thread.shows("Done.")
+    await at_rest(world)
+    with world.redis.client() as client:
+        client.hset(keys(thread).data, mapping={"data_2:0": "the start of a file", "data_2:1": "its end"})
+        client.hset(keys(thread).meta, mapping={"owner": FAILED, "until": 0})
+
+        assert CAUSE in await reads(world, thread, id="data_1", pattern="EXH")
+        assert client.hkeys(keys(thread).data) == ["data_1:0"]
 
 
 async def test_data_expires_when_its_thread_is_idle_and_the_thread_goes_on_without_it(world):
