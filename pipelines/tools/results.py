@@ -91,6 +91,7 @@ def _encodings(value: str) -> set[str]:
         value,
         value.replace("\n", "\r\n"),
         value.encode().decode("latin-1"),  # as it reads in a file that is not wholly UTF-8
+        value.replace('"', '""'),  # as in CSV
         repr(value)[1:-1],
         html.escape(value),
         in_json,

@@ -162,6 +162,15 @@ async def test_data_is_masked_before_it_is_stored_and_stays_in_its_thread(world)
     assert "no data with that id. It has: data_1 (result.txt)." in await reads(world, other, id="data_2")
 
 
+async def test_a_secret_is_masked_in_a_cell_though_csv_doubles_its_quotes(world):
+    password = 'the-shop"s-password'
+    world.write("mine.py", TOOLS)
+    await world.start(CONFIG, env={"SHOP_TOKEN": password})
+    await world.ask("look", attach={"logins.xlsx": workbook({"A1": "shop", "B1": password})})
+
+    assert 'shop,"[secret]"' in (await world.claude.hears("logins.xlsx")).text
+
+
 async def test_a_tools_files_are_posted_from_outside_the_log_and_its_image_is_shown(world):
     (world.folder / "chart.png").write_bytes(picture())
     export = random.Random(1).randbytes(3_000_000)
