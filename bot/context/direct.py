@@ -4,7 +4,6 @@ So a new thread there is told the last day's exchanges. They are read from the o
 to Slack, and which already leave out whatever was deleted.
 """
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
@@ -15,6 +14,7 @@ from bot.storage.catalog import Catalog
 from bot.storage.database import retry_through_outage
 from bot.storage.threads import ThreadStore
 from bot.thread.events import SlackMsg
+from bot.thread.folds.data import DATA_ID, Data
 from bot.thread.inputs import ThreadId
 from bot.thread.runs import all_words
 from bot.thread.state import ThreadState
@@ -25,7 +25,7 @@ PERIOD = 86_400  # seconds
 MAX_THREADS = 20
 MAX_BYTES = 8_000  # of one message
 MAX_TOTAL = 40_000  # characters
-_DATA_ID = re.compile(r"\bdata_\d+\b")
+_ELSEWHERE = "[data of another thread, which cannot be read here]"
 
 
 @dataclass(kw_only=True, frozen=True)
@@ -63,13 +63,14 @@ class DirectHistory:
         said = []
         for msg in [*state.messages, *state.held_context]:
             if isinstance(msg, SlackMsg) and msg.content and not msg.copied:
-                said.append((float(msg.ts), _copy(msg.name, all_words(msg), msg.time, msg.ts)))
+                said.append((float(msg.ts), _copy(state.data, msg.name, all_words(msg), msg.time, msg.ts)))
         for at, agent, text in state.heard.answers:
-            said.append((at, _copy(f"{agent} (you)", text, local_time(at, self.timezone, seconds=True))))
+            said.append((at, _copy(state.data, f"{agent} (you)", text, local_time(at, self.timezone, seconds=True))))
         return said
 
 
-def _copy(name: str, words: str, time: str, ts: str = "") -> SlackMsg:
-    # Each thread numbers its own data, so here the same id would name something else.
-    words = _DATA_ID.sub("[data of another thread, which cannot be read here]", cut(words, MAX_BYTES))
+def _copy(data: Data, name: str, words: str, time: str, ts: str = "") -> SlackMsg:
+    # Each thread numbers its own data, so here the same id would name something else. Other such words may name a table.
+    ids = data.kept.keys() | data.dropped.keys()
+    words = DATA_ID.sub(lambda found: _ELSEWHERE if found[0] in ids else found[0], cut(words, MAX_BYTES))
     return SlackMsg(name=name, content=words, role="context", time=time, ts=ts, copied=True)

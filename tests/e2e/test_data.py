@@ -162,6 +162,19 @@ async def test_data_is_masked_before_it_is_stored_and_stays_in_its_thread(world)
     assert "no data with that id. It has: data_1 (result.txt)." in await reads(world, other, id="data_2")
 
 
+async def test_a_later_thread_of_a_direct_message_is_not_told_the_ids_of_an_earlier_one(world):
+    await start(world)
+    first = await world.dm("load it into the table data_2027", attach={"rows.csv": b"1,2"})
+    await first.shows("Done.")
+    await at_rest(world)
+
+    await world.dm("go on")
+
+    told = (await world.claude.hears("go on")).text
+    assert "the table data_2027" in told
+    assert "File rows.csv ([data of another thread" in told
+
+
 async def test_a_secret_is_masked_in_a_cell_though_csv_doubles_its_quotes(world):
     password = 'the-shop"s-password'
     world.write("mine.py", TOOLS)

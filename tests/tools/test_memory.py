@@ -63,13 +63,14 @@ def headlines(result):
 async def test_an_earlier_incident_is_found_and_told_without_what_the_channel_never_saw(world):
     await world.start(CONFIG)
     old = await incident(world)
-    weaker = await answered(world, "Is the swimming pool open?", "It is.")
+    weaker = await answered(world, "Is the swimming pool open?", "It is, says data_1.")
     elsewhere = await answered(world, "The pool is exhausted here too.", "Noted.", GENERAL)
 
     found = await use(world, "search_runs", query="pools exhaustion")
     assert threads_in(found) == [old.ts, weaker.ts]
     assert f"/archives/{OPS}/p{old.ts.replace('.', '')}" in found
     assert "Rolling back fixed it." in found
+    assert found.count("read_data cannot read an id") == 1
     assert threads_in(await use(world, "search_runs", query="ledger-db")) == [old.ts]
     assert "No earlier thread" in await use(world, "search_runs", query="RAW ARGUMENT")
 

@@ -3,6 +3,7 @@
 An agent's history holds a *reference* in place of each image or PDF. `bot/context/media.py` fills it in for a request.
 """
 
+import re
 from collections import defaultdict
 
 from bot.thread import events as t
@@ -13,6 +14,7 @@ from pipelines.engine.state import State
 from pipelines.tools.base import Json
 
 READ_DATA = "read_data"
+DATA_ID = re.compile(r"\bdata_\d+\b")
 
 
 def reference(item: t.DataKept, block_type: str) -> Json:
