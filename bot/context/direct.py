@@ -70,7 +70,7 @@ class DirectHistory:
 
 
 def _copy(data: Data, name: str, words: str, time: str, ts: str = "") -> SlackMsg:
-    # Each thread numbers its own data, so here the same id would name something else. Other such words may name a table.
+    # Each thread numbers its own data, so here the same id would name something else. A table may be named like one.
     ids = data.kept.keys() | data.dropped.keys()
     words = DATA_ID.sub(lambda found: _ELSEWHERE if found[0] in ids else found[0], cut(words, MAX_BYTES))
     return SlackMsg(name=name, content=words, role="context", time=time, ts=ts, copied=True)

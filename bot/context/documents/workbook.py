@@ -21,6 +21,7 @@ _MAX_EXACT_FLOAT = 2**53
 
 _ABOUT_VALUES = (
     "is a workbook, given as CSV. Each sheet follows a line that starts with '# Sheet:', and begins at cell A1. "
+    "A line's number in read_data is not its row's number in the sheet. "
     "Cells hold their stored values, not their display formats: 15% is 0.15, nothing is rounded, and a currency sign "
     "or leading zeros that only a format adds are missing. Dates are year-month-day, and durations are "
     "hours:minutes:seconds or ISO 8601. A date before 1900 or a negative time may come out as a time of day. "
