@@ -48,9 +48,11 @@ class Data(Fold):
     def end_call(self, call: Call) -> None:
         if call.name != READ_DATA or call.status != "ok":
             return
-        item = self.kept.get(str(call.arguments.get("id")))
-        if item and item.ts:
-            self._reads[item.ts].append(call)
+        id = str(call.arguments.get("id"))
+        if id in self.dropped:  # Its message was deleted between the read and the logging of the result.
+            removal.remove_result(self._state, call)
+        elif id in self.kept and self.kept[id].ts:
+            self._reads[self.kept[id].ts].append(call)
 
     @handles(t.DataKept)
     def _on_kept(self, event: t.DataKept) -> None:
@@ -62,6 +64,7 @@ class Data(Fold):
         """What agents read from the message's files goes with it, even if the files have expired since."""
         for id in [item.id for item in self.kept.values() if item.ts == event.ts]:
             self.dropped[id] = self.kept.pop(id)
+        self.expired -= {item.id for item in self.dropped.values() if item.ts == event.ts}
         for call in self._reads.pop(event.ts, []):
             removal.remove_result(self._state, call)
 
