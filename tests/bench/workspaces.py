@@ -7,13 +7,15 @@ from itertools import pairwise
 from statistics import median
 
 from tests.bench.rig import scenario, since
+from tests.support.claude import call
 from tests.support.repositories import Origin, bash, push
 from tests.support.timers import restart_without_waiting
 
 CONFIG = """
 askers = ["everyone"]
 workspaces.shop = { repo = "shop.git", check = ["true"] }
-agents.coder = { workspace = "shop", tools = ["push_changes"] }
+agents.coder = { workspace = "shop", tools = ["push_changes", "lookup"] }
+tools.lookup = { python = "idle:lookup", effect = "read" }
 """
 LATER = 20  # commands of each kind
 PATIENCE = 300  # seconds
@@ -27,13 +29,14 @@ def _files(count):
 
 
 async def _time_commands(world, commands, thread=None):
-    """The thread, and how many milliseconds each command took."""
+    """The thread, and how many milliseconds each command took. None stands for a call to a tool that does nothing."""
+    replies = [bash(command) if command else call("lookup", query="x") for command in commands]
     asked_at = []
     ending = f"Over at {time.time()}."
 
     def answer(request):
         asked_at.append(time.time())
-        return bash(commands[len(asked_at) - 1]) if len(asked_at) <= len(commands) else ending
+        return replies.pop(0) if replies else ending
 
     world.claude.when("", answer)
     if thread:
@@ -48,10 +51,11 @@ async def _time_commands(world, commands, thread=None):
 async def workspace(rig, size):
     world = rig.world
     Origin(world.folder, _files(size))
+    world.write("idle.py", 'async def lookup(query: str) -> str:\n    return "It succeeded."\n')
     await world.start(CONFIG)
     edits = [f"echo {number} >> src/part0/file{number}.py" for number in range(LATER)]
     _, [first] = await _time_commands(world, ["true"])
-    thread, [next_thread, *later] = await _time_commands(world, ["true", *edits, *["true"] * LATER])
+    thread, [next_thread, *later] = await _time_commands(world, ["true", *edits, *["true"] * LATER, *[None] * LATER])
     await restart_without_waiting(world)
     _, [rebuild] = await _time_commands(world, ["true"], thread)
     shutil.rmtree(world.folder / ".touchline")
@@ -69,7 +73,8 @@ async def workspace(rig, size):
         "first command, with the clone, ms": first,
         "first command of another thread, ms": next_thread,
         "later command that edits a file, ms p50": median(later[:LATER]),
-        "later command that changes nothing, ms p50": median(later[LATER:]),
+        "later command that changes nothing, ms p50": median(later[LATER:-LATER]),
+        "call to a tool that does nothing, ms p50": median(later[-LATER:]),
         "rebuild after a restart, ms": rebuild,
         "rebuild on a machine with no clone, ms": elsewhere,
         "ask to a push's card, with an empty check, ms": to_card,
