@@ -70,7 +70,7 @@ def sandbox(
     *,
     config: Annotated[
         Path | None,
-        Parameter(help="A config to try with Claude; needs ANTHROPIC_API_KEY. By default, two built-in stories."),
+        Parameter(help="A config to try. With no key, you type its calls. By default, two built-in stories."),
     ] = None,
     real_writes: Annotated[bool, Parameter(help="With --config, run its writes instead of pretending to.")] = False,
     port: Annotated[int, Parameter(help="The page's port; 0 takes a free one.")] = 0,

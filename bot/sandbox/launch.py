@@ -21,12 +21,13 @@ from bot.console.pages import Console
 from bot.console.site import Site
 from bot.errors import SetupError
 from bot.sandbox.adapt import adapt_config
-from bot.sandbox.claude import Claude
+from bot.sandbox.claude import Claude, Script
 from bot.sandbox.local import Json
 from bot.sandbox.page import Page, Suggestion
 from bot.sandbox.pretend import pretending
 from bot.sandbox.slack import Slack
 from bot.sandbox.stories.script import scripted_reply
+from bot.sandbox.typed_calls import EXAMPLE, typed_reply
 from bot.sandbox.workspace import ALERT_BOT, ALERTS, BOT, PEOPLE
 from bot.storage.database import connect
 from bot.storage.embedded import embedded_redis
@@ -52,11 +53,7 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
     _keep_loopback_direct()
     claude = parse_settings({name: value for name, value in os.environ.items() if "ANTHROPIC_" in name}, folder)
     is_scripted = config.claude.provider == "anthropic" and not claude.anthropic_api_key
-    if config_path and is_scripted:
-        raise SetupError(
-            "--config needs ANTHROPIC_API_KEY, since the script knows only its own stories: "
-            "put a key in the environment or in .env, or leave out --config."
-        )
+    script: Script = partial(typed_reply, config) if config_path else scripted_reply
     observe.configure(logging.ERROR)
 
     async def run() -> None:
@@ -65,14 +62,15 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
             slack = Slack()
             if config_path:
                 served, differences = adapt_config(config, slack.workspace)
-                page = _config_page(slack, served, config_path, real_writes, differences)
+                mode = _config_mode(config_path, is_scripted, real_writes)
+                page = _config_page(slack, served, [mode, *differences])
             else:
                 served = config
                 page = _stories_page(slack, is_scripted)
             data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="touchline-")))
             await _add_console(slack, config, data_dir, stack)
             await listen(slack, port, stack)
-            settings = await _settings(slack, claude, is_scripted, data_dir, stack)
+            settings = await _settings(slack, claude, script if is_scripted else None, data_dir, stack)
 
             def wrap(tool: Tool) -> Tool:
                 return pretending(tool, slack.workspace) if config_path and not real_writes else tool
@@ -123,14 +121,20 @@ def _stories_page(slack: Slack, scripted: bool) -> Page:
     return Page(slack, [mode, rules], suggestions, _QUESTIONS)
 
 
-def _config_page(slack: Slack, config: Config, path: Path, real_writes: bool, differences: list[str]) -> Page:
-    """The page for someone's own config. Its first note names the mode."""
+def _config_mode(path: Path, is_scripted: bool, real_writes: bool) -> str:
     tools = "Reads and writes are REAL." if real_writes else "Reads are real, and writes are only pretended."
+    if is_scripted:
+        return f"No ANTHROPIC_API_KEY, so you type the calls for {path.name}: {EXAMPLE}. {tools}"
+    return f"Claude, with {path.name}. {tools}"
+
+
+def _config_page(slack: Slack, config: Config, notes: list[str]) -> Page:
+    """The page for someone's own config. Its first note names the mode."""
     suggestions: dict[str, Suggestion] = {
         f"Fire an alert for {name}": partial(_fire_alert, slack, trigger.channel, trigger.bots[0])
         for name, trigger in config.triggers.items()
     }
-    return Page(slack, [f"Claude, with {path.name}. {tools}", *differences], suggestions)
+    return Page(slack, notes, suggestions)
 
 
 def _fire_alert(slack: Slack, channel: str, bot: str, user: str) -> Json:
@@ -149,13 +153,13 @@ async def _add_console(slack: Slack, config: Config, data_dir: Path, stack: Asyn
 
 
 async def _settings(
-    slack: Slack, claude: Settings, is_scripted: bool, data_dir: Path, stack: AsyncExitStack
+    slack: Slack, claude: Settings, script: Script | None, data_dir: Path, stack: AsyncExitStack
 ) -> Settings:
-    """Of the person's own settings, only the way to Claude is kept."""
+    """Of the person's own settings, only the way to Claude is kept. A `script` takes Claude's place."""
     key = claude.anthropic_api_key
     url = claude.anthropic_base_url
-    if is_scripted:
-        scripted = Claude(scripted_reply)
+    if script:
+        scripted = Claude(script)
         await listen(scripted, 0, stack)
         key = "no-key-needed"
         url = scripted.url

@@ -148,16 +148,15 @@ async def test_with_a_key_and_no_config_claude_leads_the_incident_team(tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("variable", "has_key", "cause"),
+    ("variable", "cause"),
     [
-        ("NEVER_SET", False, "--config needs ANTHROPIC_API_KEY"),
-        ("NEVER_SET", True, "${NEVER_SET}, which is not set"),
-        ("REDIS_URL", True, "${REDIS_URL}, which the sandbox never reads"),
+        ("NEVER_SET", "${NEVER_SET}, which is not set"),
+        ("REDIS_URL", "${REDIS_URL}, which the sandbox never reads"),
     ],
 )
-async def test_a_config_that_cannot_run_gets_one_sentence(tmp_path, claude, variable, has_key, cause):
+async def test_a_config_that_cannot_run_gets_one_sentence(tmp_path, claude, variable, cause):
     (tmp_path / "team.toml").write_text(CONFIG.replace('effect = "read"', f'env = {{ A = "${{{variable}}}" }}'))
-    async with Sandbox(tmp_path, "--config", "team.toml", **(claude.environment() if has_key else {})) as sandbox:
+    async with Sandbox(tmp_path, "--config", "team.toml", **claude.environment()) as sandbox:
         assert await sandbox.exited() == 2
     [sentence] = sandbox.log.splitlines()
     assert cause in sentence
