@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -12,11 +13,19 @@ from bot.config.load import parse_config, parse_table
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
+
+
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
 def examples(language):
     for page in PAGES:
-        found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+        found = code_blocks(page, language)
+        if page == TUTORIAL and language == "toml":  # Each of its steps adds to the end of one config.
+            *additions, cases = found
+            found = [*accumulate(additions), cases]
         yield from (pytest.param(code, id=f"{page.stem}-{number}") for number, code in enumerate(found, 1))
 
 
@@ -43,6 +52,19 @@ def test_each_python_example_runs_without_a_key(code, tmp_path):
     )
 
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_tutorials_cases_pass(tmp_path):
+    *additions, cases = code_blocks(TUTORIAL, "toml")
+    (tmp_path / "touchline.toml").write_text("".join(additions), encoding="utf-8")
+    (tmp_path / "touchline.test.toml").write_text(cases, encoding="utf-8")
+
+    done = subprocess.run(
+        [sys.executable, "-m", "bot", "test"], cwd=tmp_path, env={}, capture_output=True, text=True, timeout=60
+    )
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "3 passed, 0 failed" in done.stdout
 
 
 def prose(page):
