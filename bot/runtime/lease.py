@@ -13,6 +13,7 @@ from bot.thread.inputs import ThreadId
 from pipelines.log import UnknownFormatError
 
 RENEW_EVERY = LEASE / 4
+_LONGEST_WAIT = 10  # seconds after which the loop looks at its jobs, even if nothing has woken it
 _Result = TypeVar("_Result")
 
 
@@ -36,6 +37,9 @@ class Lease:
         self._woken = asyncio.Event()
         self._must_save = False
         self._saving: asyncio.Task[None] | None = None
+        self._renewing: asyncio.Task[None] | None = None
+        self._next_renewal: asyncio.TimerHandle | None = None
+        self._is_waiting = False
         self.receive(claim.inbox)
 
     # News from outside the loop
@@ -91,18 +95,42 @@ class Lease:
 
     async def wait(self, until: float = math.inf) -> None:
         """Sleep until something happens, or until that time, and keep the lease renewed meanwhile."""
-        renew_in = self.journal.renewed_at + RENEW_EVERY - time.monotonic()
-        if (self._must_save or renew_in <= 0) and self._saving not in self._tasks:
+        if self._must_save and self._saving not in self._tasks:
             self._must_save = False
             self._saving = self.launch(self.journal.flush())
-        seconds = min(max(renew_in, 0.1), until - time.time())
-        alarm = asyncio.get_running_loop().call_later(seconds, self.wake)
-        await self._woken.wait()
-        alarm.cancel()
+        self._is_waiting = True
+        if not self._next_renewal:
+            self._renew_if_due()
+        alarm = asyncio.get_running_loop().call_later(min(until - time.time(), _LONGEST_WAIT), self.wake)
+        try:
+            await self._woken.wait()
+        finally:
+            self._is_waiting = False
+            alarm.cancel()
+
+    def _renew_if_due(self) -> None:
+        """A renewal does not wake the loop, which would ask every job whether it is due, for each waiting thread."""
+        self._next_renewal = None
+        if not self._is_waiting:
+            return
+        seconds = self.journal.renewed_at + RENEW_EVERY - time.monotonic()
+        if seconds <= 0:
+            seconds = RENEW_EVERY
+            if not self._renewing:
+                self._renewing = asyncio.create_task(self.journal.flush())
+                self._renewing.add_done_callback(self._on_renewed)
+        self._next_renewal = asyncio.get_running_loop().call_later(seconds, self._renew_if_due)
+
+    def _on_renewed(self, task: asyncio.Task[None]) -> None:
+        self._renewing = None
+        if not task.cancelled() and task.exception():
+            self._on_task_done(task)
 
     def cancel_tasks(self, *, but: set[asyncio.Task[Any]] | None = None) -> None:
         for task in self._tasks - (but or set()):
             task.cancel()
+        if self._renewing:
+            self._renewing.cancel()
 
     def _on_task_done(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
