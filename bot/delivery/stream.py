@@ -15,11 +15,13 @@ from bot.thread.entries import Answer, Entry
 from bot.thread.labels import Label, metadata
 from bot.thread.runs import requester
 from bot.views import posts
+from pipelines.backoff import backoff
 from pipelines.engine.records import Reply
 from pipelines.tools.base import Json
 
 FIRST_AFTER = 0.4  # seconds; a reply that is done sooner is simply posted
 EVERY = 1.0  # seconds
+LONGEST_PAUSE = 8  # seconds
 MAX_BYTES = 9_000
 _UNAVAILABLE = ("feature_disabled", "unknown_method", "missing_scope", "not_allowed_token_type", "not_authorized")
 
@@ -35,6 +37,7 @@ class _Writing:
     parts_pushed: int = 0
     ts: str = ""  # of its stream in Slack
     shown: str = ""
+    refusals: int = 0  # pushes in a row for which there was no quota
 
 
 class LiveText:
@@ -117,7 +120,10 @@ class Stream:
         new_text = text[len(writing.shown) :]
         bucket = rates.APPENDS if writing.ts else rates.STREAMS
         wait = await self._context.quota.take_spare(bucket) if new_text.strip() else 0
-        writing.next_push_at = time.time() + max(wait, EVERY)
+        writing.refusals = writing.refusals + 1 if wait else 0
+        # Many answers at once share a small quota, so one that finds none asks less and less often.
+        pause = backoff(writing.refusals, first=EVERY, longest=LONGEST_PAUSE) if wait else EVERY
+        writing.next_push_at = time.time() + max(wait, pause)
         would_overtake_plan = not writing.ts and time.time() < self._context.plan_posted_by()
         if wait or writing.reply.ending or would_overtake_plan:
             return
