@@ -24,11 +24,12 @@ from bot.intake.catch_up import CatchUp
 from bot.intake.events import EventListener
 from bot.intake.home import AppHome
 from bot.intake.interactions import InteractionListener
+from bot.intake.listener import listening
 from bot.intake.main_box import MainBox
 from bot.intake.schedules import Scheduler
 from bot.intake.sockets import Sockets
 from bot.intake.submitter import Submitter
-from bot.intake.web import listening, web_app
+from bot.intake.web import web_app
 from bot.runtime import timers
 from bot.runtime.attempts import LocalAttempts
 from bot.runtime.crashes import CrashGuard

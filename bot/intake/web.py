@@ -1,15 +1,10 @@
 """The HTTP server: Slack's requests, health checks and metrics."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 import prometheus_client
 from aiohttp import web
 from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
 from slack_bolt.async_app import AsyncApp
 
-from bot.config.settings import Settings
-from bot.errors import SetupError
 from bot.intake.sockets import Sockets
 from bot.runtime.pool import WorkerPool
 from bot.storage import keys
@@ -53,20 +48,3 @@ async def _why_not_ready(database: Database, pool: WorkerPool, sockets: Sockets 
     if pool.is_draining:
         return "draining"
     return "no socket is live" if sockets and not sockets.live else ""
-
-
-@asynccontextmanager
-async def listening(app: web.Application, settings: Settings) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
-        except OSError as error:
-            place = f"{settings.host}:{settings.port}"
-            raise SetupError(
-                f"Cannot listen on {place} ({error.strerror}): set TOUCHLINE_PORT or TOUCHLINE_HOST."
-            ) from None
-        yield
-    finally:
-        await runner.cleanup()
