@@ -1,7 +1,7 @@
-"""Puts off the start of new threads while the process is behind, so that it can still answer Slack in time.
+"""Spreads out the start of new threads in a flood, so that the process can still answer Slack in time.
 
 Storing a request costs a small part of what starting its run does. Slack sends an event again if it waits three seconds
-for the acknowledgement, and gives up after four tries. So in a flood, requests are only stored at first.
+for the acknowledgement, and gives up after four tries. So past a rate, requests are only stored at first.
 
 A thread in the backlog has no lease, and is on the watchdog's list. So it is started even if this replica dies.
 """
@@ -15,8 +15,8 @@ from bot.runtime.tasks import BackgroundTasks
 from bot.storage.database import OUTAGE
 from bot.thread.inputs import ThreadId
 
-SLOW_TURN = 0.01  # seconds for one turn of the event loop
-PAUSE = 0.05  # seconds between two starts, for as long as the process is behind
+BURST = 100  # threads that may start at once
+INTERVAL = 0.02  # seconds between starts after that. Slack takes far fewer posts than this rate would make.
 
 
 class Backlog:
@@ -26,13 +26,17 @@ class Backlog:
         self._start = start
         self._tasks = tasks
         self._threads: dict[ThreadId, None] = {}
+        self._rested_at = time.monotonic()  # when a whole burst may start again
 
     def __contains__(self, thread: ThreadId) -> bool:
         return thread in self._threads
 
-    async def is_needed(self) -> bool:
-        """Whether a new thread should join it. None may overtake those that are in it."""
-        return bool(self._threads) or await _is_behind()
+    def take_turn(self) -> bool:
+        """Whether a new thread may start now. None may overtake those that wait."""
+        if self._threads or self._seconds_to_wait() > 0:
+            return False
+        self._count_start()
+        return True
 
     def add(self, thread: ThreadId) -> None:
         if not self._threads:
@@ -41,15 +45,15 @@ class Backlog:
 
     async def _work_off(self) -> None:
         while self._threads:
-            if await _is_behind():
-                await asyncio.sleep(PAUSE)
+            await asyncio.sleep(self._seconds_to_wait())
+            self._count_start()
             thread = next(iter(self._threads))
             with suppress(*OUTAGE):  # The watchdog starts it then.
                 await self._start(thread)
             del self._threads[thread]
 
+    def _seconds_to_wait(self) -> float:
+        return max(self._rested_at - (BURST - 1) * INTERVAL - time.monotonic(), 0)
 
-async def _is_behind() -> bool:
-    began = time.monotonic()
-    await asyncio.sleep(0)
-    return time.monotonic() - began > SLOW_TURN
+    def _count_start(self) -> None:
+        self._rested_at = max(self._rested_at, time.monotonic()) + INTERVAL

@@ -45,7 +45,8 @@ class WorkerPool:
         self._leases: dict[ThreadId, Lease] = {}
         self._unreadable = TTLCache[ThreadId, bool](100_000, LEAVE_UNREADABLE_FOR)
         self.tasks = BackgroundTasks()  # a drain waits for these
-        self._backlog = Backlog(partial(self._claim, given=None), self.tasks)
+        self._starts = BackgroundTasks()  # a drain leaves these to the watchdog
+        self._backlog = Backlog(partial(self._claim, given=None), self._starts)
         self.is_draining = False
         observe.WORKERS.set_function(lambda: len(self._leases))
 
@@ -57,7 +58,7 @@ class WorkerPool:
         if thread.is_direct and isinstance(given, Message | Trigger):
             await self._catalog.note_direct(thread)
         opens_thread = isinstance(given, Message) and given.ts == thread.ts and thread not in self._leases
-        if opens_thread and await self._backlog.is_needed():
+        if opens_thread and not self._backlog.take_turn():
             claim = await self._store.receive(thread, given, max_inputs=MAX_BEFORE_MESSAGE)
             self._backlog.add(thread)
         else:
@@ -98,6 +99,7 @@ class WorkerPool:
         self.is_draining = True
         for lease in self._leases.values():
             lease.ask_to_hand_over()
+        await self._starts.cancel()
         await self.tasks.wait(WRITE_GRACE + 3)
 
     async def _claim(self, thread: ThreadId, given: Input | None, *, wake: bool = False) -> Claim:

@@ -1,25 +1,25 @@
-"""While the process is behind, new requests are only stored. Each is still answered, and can still be stopped."""
+"""In a flood, new requests are only stored. Each is still answered, and can still be stopped."""
 
 from tests.faults.stories import CONFIG
 from tests.support.timers import restart_without_waiting
 
-# The module is imported for its tool, and makes the server believe that it is always behind.
-BEHIND = """
+# The module is imported for its tool, and lowers the rate at which the server starts threads.
+SLOW = """
 from bot.runtime import backlog
 from probes import lookup
 
-backlog.SLOW_TURN = -1
-backlog.PAUSE = {pause}
+backlog.BURST = 0
+backlog.INTERVAL = {interval}
 """
 
 
-async def start_behind(world, pause):
-    world.write("behind.py", BEHIND.format(pause=pause))
-    await world.start(CONFIG.replace("probes:lookup", "behind:lookup"))
+async def start_slowly(world, interval):
+    world.write("slow.py", SLOW.format(interval=interval))
+    await world.start(CONFIG.replace("probes:lookup", "slow:lookup"))
 
 
 async def test_requests_start_in_the_order_in_which_they_came(world):
-    await start_behind(world, pause=0.1)
+    await start_slowly(world, interval=0.1)
 
     threads = [await world.ask(f"job{number}") for number in range(5)]
 
@@ -30,7 +30,7 @@ async def test_requests_start_in_the_order_in_which_they_came(world):
 
 
 async def test_a_request_that_waits_can_be_stopped_and_survives_the_replica(world):
-    await start_behind(world, pause=600)
+    await start_slowly(world, interval=600)
     waiting = await world.ask("first")
     stopped = await world.ask("second")
 
