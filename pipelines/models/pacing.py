@@ -1,8 +1,8 @@
-"""Reads Claude's streams ten times a second when many are open, in place of once for each token.
+"""Reads each of Claude's streams a few times a second when many are open, in place of once for each token.
 
-Waking the process is most of what a token costs. So after each read, the kernel is told to hold a stream's bytes back
-for a tenth of a second. It is told through the low-water mark of the socket,
-because that also works beneath TLS. A reply then ends up to a tenth of a second late.
+Waking the process is most of what a token costs. So after each read, the kernel is told to hold the stream's bytes back
+for a moment, and a reply can end that much later. It is told through the socket's low-water mark, because that also
+works beneath TLS.
 """
 
 import asyncio
