@@ -72,10 +72,6 @@ def main(config_path: Path | None) -> None:
     settings.require_serving(config.claude.provider)
     if any(server.auth for server in config.mcp.values()):
         settings.require_secret_key()
-    if settings.exports_traces:
-        from bot.traces import require_exporter
-
-        require_exporter(settings)
     observe.configure()
 
     async def serve() -> None:
@@ -191,9 +187,9 @@ async def _running(
     )
     traces = None
     if settings.exports_traces:
-        from bot.traces.exporter import TraceExporter
+        from bot.traces import start_exporter
 
-        traces = TraceExporter(store, config.claude.provider)
+        traces = start_exporter(settings, store, config.claude.provider)
     crash_guard = CrashGuard(slack, catalog, tasks)
     supervisor = Supervisor(
         store=store,

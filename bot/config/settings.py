@@ -65,12 +65,12 @@ class Settings(BaseModel):
     secret_key: Hidden = ""
     otel_exporter_otlp_endpoint: Hidden = ""
     otel_exporter_otlp_traces_endpoint: Hidden = ""
-    otel_sdk_disabled: bool = False
+    otel_sdk_disabled: str = ""  # By the SDK's rule, any value but "true" means false.
 
     @property
     def exports_traces(self) -> bool:
         endpoint = self.otel_exporter_otlp_endpoint or self.otel_exporter_otlp_traces_endpoint
-        return bool(endpoint) and not self.otel_sdk_disabled
+        return bool(endpoint) and self.otel_sdk_disabled.lower() != "true"
 
     def credentials(self) -> list[str]:
         """What must never appear in a tool's result."""

@@ -5,19 +5,33 @@ the log gives. So it makes no difference how long the run was parked, or which r
 """
 
 import os
-from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
+from bot import observe
 from bot.config.settings import Settings
 from bot.errors import SetupError
+from bot.storage.threads import ThreadStore
+
+if TYPE_CHECKING:
+    from bot.traces.exporter import TraceExporter
 
 
-def require_exporter(settings: Settings) -> None:
-    """Raise unless traces can be sent as the environment asks."""
-    if not find_spec("opentelemetry.sdk") or not find_spec("opentelemetry.exporter"):
-        raise SetupError(
-            "An OTLP endpoint is set, but the packages that export traces are missing: install the "
-            "`otel` extra, as in `uv tool install '.[otel]'`, or set OTEL_SDK_DISABLED=true."
-        )
+def start_exporter(settings: Settings, store: ThreadStore, claude_provider: str) -> "TraceExporter | None":
+    """A fault is only logged, because a cluster often sets these variables for all of its programs."""
+    try:
+        _require_http(settings)
+        from bot.traces.exporter import TraceExporter
+
+        return TraceExporter(store, claude_provider)
+    except ImportError:
+        reason = "The `otel` extra is missing: install it, as in `uv tool install '.[otel]'`."
+    except (SetupError, ValueError) as error:  # The SDK raises ValueError for a wrong value in one of its variables.
+        reason = str(error)
+    observe.logger.warning("an OTLP endpoint is set, but no traces are sent", reason=reason)
+    return None
+
+
+def _require_http(settings: Settings) -> None:
     endpoint = settings.otel_exporter_otlp_traces_endpoint or settings.otel_exporter_otlp_endpoint
     if not endpoint.startswith(("http://", "https://")):
         raise SetupError("The OTLP endpoint is not a URL: write it as in http://collector:4318.")

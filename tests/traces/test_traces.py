@@ -1,16 +1,20 @@
 import asyncio
+import os
+import sys
 from collections import defaultdict
+from unittest.mock import Mock
 
 import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from bot import observe
 from bot.config.settings import parse_settings
-from bot.errors import SetupError
-from bot.traces import require_exporter
+from bot.traces import start_exporter
 from bot.web.local import LocalServer
-from tests.faults.stories import approve, asks_to_ship, at_rest, ends_once, start
+from tests.faults.stories import approve, asks_to_ship, at_rest, ends_once, start, thread_keys
 from tests.support.teams import TEAM, usual_run
+from tests.support.timers import end_leases
 from tests.support.waiting import eventually
 
 
@@ -89,12 +93,49 @@ async def test_a_collector_that_never_answers_holds_up_neither_runs_nor_the_shut
     assert await world.server.exited() == 0
 
 
-def test_an_endpoint_that_cannot_be_sent_to_stops_the_start_unless_the_sdk_is_disabled(monkeypatch, tmp_path):
-    without_scheme = {"OTEL_EXPORTER_OTLP_ENDPOINT": "collector:4317"}
-    with pytest.raises(SetupError, match="is not a URL"):
-        require_exporter(parse_settings(without_scheme, tmp_path))
-    assert not parse_settings(without_scheme | {"OTEL_SDK_DISABLED": "true"}, tmp_path).exports_traces
+async def test_a_run_whose_worker_dies_between_its_end_and_the_parking_still_gets_one_trace(world, collector):
+    await start(world, env=collector.environment)
+    last_post = world.slack.hold("chat.postMessage")
+    thread = await world.ask("hello")
+    await last_post.reached()
+    with world.redis.client() as client:
+        log = thread_keys(thread)["log"]
+        await eventually(lambda: "ReplyEndEvent" in str(client.lrange(log, 0, -1)), "the run's end to be stored")
+    world.server.kill()
+    assert not collector.traces
+    last_post.release()
+    end_leases(world, world.server)
+    world.server.spawn()
 
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
-    with pytest.raises(SetupError, match="only as http/protobuf"):
-        require_exporter(parse_settings({"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector:4317"}, tmp_path))
+    await eventually(lambda: collector.traces, "the next worker's trace", timeout=40)
+    await at_rest(world)
+    world.server.terminate()
+    assert await world.server.exited() == 0
+    [spans] = collector.traces.values()
+    assert sorted(span.name.split()[0] for span in spans) == ["chat", "invoke_agent"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "reason"),
+    [
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": "127.0.0.1:4317"}, "is not a URL"),
+        ({"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "only as http/protobuf"),
+        ({"OTEL_BSP_MAX_QUEUE_SIZE": "-1"}, "max_queue_size"),
+        ({}, "`otel` extra is missing"),
+    ],
+)
+async def test_traces_that_cannot_be_sent_are_only_a_warning(collector, monkeypatch, tmp_path, variables, reason):
+    for name, value in (collector.environment | variables).items():
+        monkeypatch.setenv(name, value)
+    if not variables:
+        monkeypatch.setitem(sys.modules, "bot.traces.exporter", None)
+    logger = Mock()
+    monkeypatch.setattr(observe, "logger", logger)
+    assert start_exporter(parse_settings(os.environ, tmp_path), None, "anthropic") is None
+    assert reason in logger.warning.call_args.kwargs["reason"]
+
+
+@pytest.mark.parametrize(("disabled", "exports"), [("TRUE", False), ("false", True), ("perhaps", True)])
+def test_only_true_disables_the_sdk(tmp_path, disabled, exports):
+    variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318", "OTEL_SDK_DISABLED": disabled}
+    assert parse_settings(variables, tmp_path).exports_traces == exports
