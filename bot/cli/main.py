@@ -293,10 +293,13 @@ def usage(
     format: Format = "table",
 ) -> None:
     """Print model calls, tokens and cost."""
+    from zoneinfo import ZoneInfo
+
     from bot.cli import data, usage
     from bot.reports.scope import parse_scope
 
-    zone = data.zone_of(config)
+    # The ledger's days are already local, so only a period needs the config.
+    zone = data.zone_of(config) if since or until else ZoneInfo("UTC")
     scope = parse_scope(zone, since, until)
     data.with_database(config, lambda database: usage.usage(database, by, format, scope, zone))
 

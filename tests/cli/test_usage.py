@@ -135,3 +135,6 @@ async def test_usage_is_cut_to_whole_local_days_and_grouped_by_iso_week(alone, d
     assert await weeks("--since=2025-12-29", "--until=2026-01-05") == {"2026-W01": 6}
     assert await weeks("--since=2026-01-04T14:59Z", "--until=2026-01-04T15:01Z") == {"2026-W01": 4, "2026-W02": 8}
     assert "is not before --until" in (await alone("usage", "--since=1d", "--until=7d", code=2)).stderr
+
+    (tmp_path / "touchline.toml").write_text("askers = [")
+    assert len(await weeks()) == 3
