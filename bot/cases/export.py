@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import tomli_w
 
@@ -16,6 +17,7 @@ from pipelines.engine import history
 from pipelines.engine.records import ASSIGN, Call, Run
 from pipelines.events import Event, Msg
 from pipelines.tools.base import SERVER_TOOLS, Json
+from pipelines.tools.results import Secrets
 from pipelines.tools.values import walk
 
 _ADVICE_TO_MODEL = re.compile(  # The driver adds this to a failed write's result, and will again in the case.
@@ -24,7 +26,7 @@ _ADVICE_TO_MODEL = re.compile(  # The driver adds this to a failed write's resul
 )
 
 
-def export_case(config: Config, thread: ThreadId, events: Iterable[Event]) -> str | None:
+def export_case(config: Config, thread: ThreadId, events: Iterable[Event], secrets: Secrets) -> str | None:
     """The case as TOML, which can be added to the end of a file of cases. There is none without a request."""
     run, messages = _first_run(events)
     asked = [all_words(msg) for msg in messages if msg.role == "request"]
@@ -40,14 +42,19 @@ def export_case(config: Config, thread: ThreadId, events: Iterable[Event]) -> st
     writes = [call for call in run.calls if call.effect != "read"]
     case["results"] = [*_results(run), *_server_tool_results(run)]
     case["calls"] = [_table(call.name, _as_proposed(call)) for call in writes if call.starts]
+    masked = case | {key: _masked(case[key], secrets) for key in ("ask", "context", "results", "calls")}
 
     notes = [f"The first run of {thread}."]
+    if masked != case:
+        notes.append("It held a credential or the value of a ${VAR}, which is masked here.")
+    if "channel" not in case and any(name.startswith("#") for name in config.channels):
+        notes.append(f"If {thread.channel} is a #name under [channels], add that name as `channel`.")
     if not run.root.ending:
         notes.append("It had not ended, so it may lack some calls.")
     for name in dict.fromkeys(call.name for call in writes if not call.starts):
         notes.append(f"A call to {name} did not run, so it is left out. If none should be made, name it in `never`.")
     comments = "".join(f"# {' '.join(note.split())}\n" for note in notes)
-    table = _as_toml({key: value for key, value in case.items() if value})
+    table = _as_toml({key: value for key, value in masked.items() if value})
     return re.sub(r"[^\t\n -~]", _escape_if_hidden, f"\n{comments}{table}")
 
 
@@ -61,7 +68,7 @@ def _first_run(events: Iterable[Event]) -> tuple[Run | None, list[Msg]]:
         run = run or state.run
         if run and state.live is run:
             message_count = len(state.messages)
-    return run, [msg for msg in state.messages[:message_count] if msg.content]
+    return run, [msg for msg in state.messages[:message_count] if all_words(msg).strip()]
 
 
 def _results(run: Run) -> Iterable[Json]:
@@ -115,6 +122,15 @@ def _without_nulls(table: Json) -> Json:
         elif all(part is not None for _, part in walk(value, ())):
             kept[key] = value
     return kept
+
+
+def _masked(value: Any, secrets: Secrets) -> Any:
+    """The log masks only what tools give. A person can paste a secret too, and cases are committed."""
+    if isinstance(value, dict):
+        return {key: _masked(part, secrets) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_masked(part, secrets) for part in value]
+    return secrets.mask(value) if isinstance(value, str) else value
 
 
 def _as_toml(case: Json) -> str:

@@ -7,10 +7,11 @@ the call in, so a rule's `max_per_run` counts the same calls as it did then.
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
 from bot.cases.calls import lone_call
 from bot.cases.subject import CannotTellError, Need, Subject
-from bot.config.schema import Config
+from bot.config.schema import EVERYONE, ApprovalTable, Config
 from bot.reports.logs import UnreadableError, for_each, reading
 from bot.reports.scope import Scope
 from bot.storage.catalog import Catalog
@@ -29,6 +30,7 @@ from pipelines.engine.records import Call, Run
 from pipelines.tools.base import Json, Tool, ToolError
 
 SOME_POLICY = "a policy"  # format 1 kept a card's approvers, but not the name of its policy
+ASK_OR_POLICY = "ask or a policy"
 NO_TOOL = "no such tool"
 _DENIED_IN_FORMAT_1 = "The configuration forbids this call"  # that format has no other sign of a `deny` rule
 
@@ -44,13 +46,20 @@ class Replayed:
     now: str
     needed: Need
     needs: Need
+    loosened: list[str] = field(default_factory=list)  # how today's policy asks for less than the call's card did
+    has_new_approver: bool = False
 
     @property
-    def has_changed(self) -> bool:
-        if self.was == self.now:  # a policy may have lost its approvers
-            return self.needs < self.needed
-        is_other_policy = self.needs == Need.POLICY and self.was != SOME_POLICY
-        return self.needed != self.needs or is_other_policy
+    def change(self) -> Literal["less", "more", "others", "unknown"] | None:
+        """What the call would need now, beside what it needed then."""
+        if self.needs < self.needed or self.loosened:
+            return "less"
+        if self.was == ASK_OR_POLICY:
+            return "unknown"
+        if self.needs > self.needed:
+            return "more" if self.was != self.now else None
+        is_other_policy = self.needs == Need.POLICY and self.was not in (self.now, SOME_POLICY)
+        return "others" if is_other_policy or self.has_new_approver else None
 
 
 @dataclass
@@ -85,7 +94,7 @@ def changes_in(thread: ThreadId, events: Iterable[e.Event], subject: Subject, si
     for event in events:
         replay.apply(event)
     judged = [each for each in replay.replayed if each.was]
-    return ThreadChanges(thread, len(judged), [each for each in judged if each.has_changed], replay.errors)
+    return ThreadChanges(thread, len(judged), [each for each in judged if each.change], replay.errors)
 
 
 class _Replay:
@@ -156,20 +165,50 @@ class _Replay:
         replayed = self._awaiting_terms.pop(card.call, None) if card.call else None
         if not replayed or replayed.was in ("auto", "ask"):
             return
+        policy = self._subject.config.approvals.get(replayed.now)
         if replayed.was:
             replayed.needed = Need.REQUESTER if terms.as_requester else Need.POLICY
         else:
-            self._infer_from_card(replayed, card, terms)
+            _infer_from_card(replayed, card, terms, policy)
+        if policy and replayed.needed == replayed.needs == Need.POLICY:
+            replayed.loosened = list(_loosenings(terms, policy))
+            replayed.has_new_approver = _names_new_approver(terms, policy)
 
-    def _infer_from_card(self, replayed: Replayed, card: Card, terms: t.Terms) -> None:
-        policy = self._subject.config.approvals.get(replayed.now)
-        has_same_approvers = policy is not None and policy.approvers == terms.approvers
-        if has_same_approvers or terms.barred or terms.approvers != [requester(card.run)]:
-            replayed.was = SOME_POLICY
-            replayed.needed = Need.POLICY
-        elif card.warning != "unsure":  # a repeat of a write that may have happened has a card even under `auto`
-            replayed.was = "ask"
-            replayed.needed = Need.REQUESTER
+
+def _infer_from_card(replayed: Replayed, card: Card, terms: t.Terms, policy: ApprovalTable | None) -> None:
+    """Format 1 logged no ruling. `policy` is the one that the call would get today."""
+    has_same_approvers = policy is not None and policy.approvers == terms.approvers
+    if has_same_approvers or terms.barred or terms.quorum > 1 or terms.approvers != [requester(card.run)]:
+        replayed.was = SOME_POLICY
+        replayed.needed = Need.POLICY
+    elif card.warning != "unsure":  # a repeat of a write that may have happened has a card even under `auto`
+        replayed.was = ASK_OR_POLICY if policy and _may_name_only_requester(policy) else "ask"
+        replayed.needed = Need.REQUESTER
+
+
+def _may_name_only_requester(policy: ApprovalTable) -> bool:
+    """Only Slack knows whether an @handle is the requester's. If it is, the policy's cards looked like any other."""
+    approvers = policy.approvers or []
+    return len(approvers) == 1 and approvers[0].startswith("@") and policy.allow_requester and policy.quorum == 1
+
+
+def _loosenings(terms: t.Terms, policy: ApprovalTable) -> Iterable[str]:
+    """Each setting of the policy that asks for less than these terms did."""
+    if policy.quorum < terms.quorum:
+        yield f"quorum {policy.quorum}"
+    if policy.allow_requester and terms.barred:
+        yield "allow_requester"
+    if EVERYONE in (policy.approvers or []) and EVERYONE not in terms.approvers:
+        yield EVERYONE
+
+
+def _names_new_approver(terms: t.Terms, policy: ApprovalTable) -> bool:
+    """A card holds ids, and only Slack knows the id of an @handle. So a handle is new only if the list has grown."""
+    if EVERYONE in terms.approvers:
+        return False
+    approvers = set(policy.approvers or [])
+    ids = {name for name in approvers if not name.startswith("@")}
+    return len(approvers) > len(terms.approvers) or not ids <= set(terms.approvers)
 
 
 def _rule_on(config: Config, run: Run, call: Call, arguments: Json, logged: str, tool: Tool) -> str:

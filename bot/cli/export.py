@@ -1,5 +1,6 @@
 """`touchline runs export`: print a thread's first run as a case."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -7,19 +8,25 @@ from bot.cases.export import export_case
 from bot.cli.data import with_database
 from bot.cli.runs import find
 from bot.config.load import load_config
+from bot.config.settings import load_settings
 from bot.errors import SetupError
 from bot.reports.logs import reading
 from bot.storage.database import Database
 from bot.storage.threads import ThreadStore
+from pipelines.tools.results import Secrets
+from pipelines.tools.template import VARIABLE
 
 
 def main(config_path: Path | None, name: str) -> None:
-    config, _ = load_config(config_path)
+    config, folder = load_config(config_path)
+    credentials = load_settings(folder).credentials()
+    variables = VARIABLE.findall(config.model_dump_json(include={"tools", "mcp", "workspaces"}))
+    secrets = Secrets([*credentials, *(os.environ.get(variable, "") for variable in variables)])
 
     async def export(database: Database) -> str:
         thread = await find(database, name)
         with reading(thread):
-            case = export_case(config, thread, await ThreadStore(database).events(thread))
+            case = export_case(config, thread, await ThreadStore(database).events(thread), secrets)
         if not case:
             raise SetupError(f"{thread} has nothing to export: it has had no run, or its request was deleted.")
         return case

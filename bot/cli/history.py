@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from bot.cases.history import Replayed, changes_since
+from bot.cases.history import NO_TOOL, changes_since
 from bot.cases.subject import Subject
 from bot.cli.data import with_database
 from bot.cli.output import Row, line, moment, print_rows, warn
@@ -42,9 +42,10 @@ async def _compare(database: Database, subject: Subject, since: float) -> int:
             calls += found.calls
             errors.update(found.errors)
             for call in found.changes:
-                needs = _direction(call)
-                changes[call.tool, call.was, call.now, needs] += 1
-                cells = (moment(call.at, zone), str(found.thread), call.tool, call.was, call.now, needs, call.arguments)
+                needs = str(call.change)
+                now = ", ".join([call.now, *call.loosened])
+                changes[call.tool, call.was, now, needs] += 1
+                cells = (moment(call.at, zone), str(found.thread), call.tool, call.was, now, needs, call.arguments)
                 yield dict(zip(_COLUMNS, cells, strict=True))
 
     await print_rows(rows(), _COLUMNS)
@@ -54,12 +55,8 @@ async def _compare(database: Database, subject: Subject, since: float) -> int:
     less = sum(count for (*_, needs), count in changes.items() if needs == "less")
     counts = f"{calls:,} judged, {changes.total():,} would change, {less:,} would need less"
     print(f"Calls since {moment(since, zone)}: {counts}.")
+    for tool in sorted({tool for tool, _, now, _ in changes if now == NO_TOOL}):
+        warn(f"The config has no tool {tool}. If it was renamed, its new rules were not tried: give it [[calls]].")
     for error, count in errors.items():
         warn(f"Not judged ({count:,}): {error}")
     return 1 if less or errors else 0
-
-
-def _direction(call: Replayed) -> str:
-    if call.needs == call.needed:
-        return "others"
-    return "less" if call.needs < call.needed else "more"

@@ -91,10 +91,16 @@ async def test_only_the_period_counts_and_a_damaged_log_is_no_clean_record(world
 
     assert "deploy: 1 from auto to ask (more)" in result.stdout and '"old"' not in result.stdout
     assert "\x1b" not in result.stdout and "T1:C1:1.000003 cannot be read" in result.stderr
+    world.write("touchline.toml", ONE_AGENT.replace('"deploy"', '"ship"').replace("tools.deploy", "tools.ship"))
+    assert "no tool deploy. If it was renamed" in (await operator("test", "--history", "30d", code=1)).stderr
     assert "an age such as" in (await operator("test", "--history", "30", code=2)).stderr
 
 
 def changes(settings, events):
+    return [(each.was, each.now, each.needed, each.needs) for each in replayed(settings, events)]
+
+
+def replayed(settings, events):
     text = f"""
         askers = ["everyone"]
         approvals.prod.approvers = ["@oncall"]
@@ -107,8 +113,7 @@ def changes(settings, events):
     config = parse_config(text, Path())
     model = ScriptedModel()
     registry = Registry(config, Path(), model=lambda _: model, builtins=described_builtins("UTC"), credentials=[])
-    found = changes_in(THREAD, events, Subject(config, registry, unlisted=set()), since=0)
-    return [(each.was, each.now, each.needed, each.needs) for each in found.changes]
+    return changes_in(THREAD, events, Subject(config, registry, unlisted=set()), since=0).changes
 
 
 @pytest.fixture
@@ -126,7 +131,39 @@ def test_the_rulings_of_format_1_are_inferred_from_its_cards(format_1):
     [terms] = [event.terms for event in format_1 if event.stored_as == "TermsSet"]
     terms.approvers = ["U0ALICE001"]
     assert changes("", format_1) == []
+    assert [each.change for each in replayed('approval = "prod"', format_1)] == ["unknown"]
+    for approver, expected in [("U0ALICE001", []), (BOB, ["more"])]:
+        settings = f'approval = "one"\n[approvals.one]\napprovers = ["{approver}"]'
+        assert [each.change for each in replayed(settings, format_1)] == expected
     assert changes('approval = "auto"', format_1) == [("ask", "auto", Need.REQUESTER, Need.NOBODY)]
+
+
+@pytest.mark.parametrize("ruling", ["", "strict", "another"])
+@pytest.mark.parametrize(
+    ("old", "new", "change", "loosened"),
+    [
+        ("", "", None, []),
+        ("quorum = 2", "quorum = 1", "less", ["quorum 1"]),
+        ("false", "true", "less", ["allow_requester"]),
+        ('"@oncall"', '"everyone"', "less", ["everyone"]),
+        (BOB, "U0CAROL001", "others", []),
+        ('"@oncall"', '"@oncall", "@interns"', "others", []),
+    ],
+)
+def test_a_policy_is_held_against_the_terms_of_the_stored_card(format_1, ruling, old, new, change, loosened):
+    [asked] = [event for event in format_1 if isinstance(event, e.RequireUserConfirmEvent)]
+    [terms] = [event.terms for event in format_1 if event.stored_as == "TermsSet"]
+    asked.ruling = ruling
+    terms.approvers = ["S0ONCALL01", BOB]
+    terms.quorum = 2
+    terms.barred = ["U0ALICE001"]
+    policy = f'[approvals.strict]\napprovers = ["@oncall", "{BOB}"]\nquorum = 2\nallow_requester = false'
+    if ruling == "another":
+        change = change or "others"
+
+    found = replayed(f'approval = "strict"\n{policy.replace(old, new)}', format_1)
+
+    assert [(each.change, each.loosened) for each in found] == ([(change, loosened)] if change else [])
 
 
 @pytest.mark.parametrize(

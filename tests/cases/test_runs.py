@@ -16,8 +16,9 @@ from bot.sandbox.claude import Reply
 from bot.thread import events as t
 from bot.thread.inputs import ThreadId
 from pipelines import events as e
+from pipelines.tools.results import Secrets
 from tests.support.claude import Held, HttpError, assign, call, steps
-from tests.support.commands import one_call
+from tests.support.commands import one_call, store_logs
 
 CONFIG = """
 askers = ["everyone"]
@@ -209,7 +210,7 @@ async def test_an_exported_thread_passes_until_the_team_does_otherwise(world, op
 
 
 def exported(events):
-    text = export_case(Config(entry="ops"), THREAD, events)
+    text = export_case(Config(entry="ops"), THREAD, events, Secrets())
     assert all(character.isprintable() or character in "\n\t" for character in text)
     [case] = parse_table(Cases, text).runs
     return case
@@ -250,4 +251,22 @@ def test_an_export_has_the_alert_but_no_deleted_message_edited_argument_or_later
     case = exported(events)
     assert (case.ask, case.context, case.calls[0].args) == ("go", ["Bob: FIRING"], {"service": "api"})
     assert case.results[0].error
-    assert export_case(Config(entry="ops"), THREAD, [*events, t.MessageDeleted(ts="1.000000")]) is None
+    assert export_case(Config(entry="ops"), THREAD, [*events, t.MessageDeleted(ts="1.000000")], Secrets()) is None
+
+
+async def test_an_export_masks_the_secrets_that_a_person_pasted(world, operator):
+    token = "pasted-token-0123456789"
+    key = world.claude.environment()["ANTHROPIC_API_KEY"]
+    world.write(".env", f"SHOP_TOKEN={token}")
+    deploy = 'tools.deploy = { command = ["echo", "{service}"], env = { TOKEN = "${SHOP_TOKEN}" } }'
+    world.write(
+        "touchline.toml", f'askers = ["everyone"]\nagents.ops.tools = ["deploy"]\nchannels."#ops" = {{}}\n{deploy}'
+    )
+    events = one_call(1, {"service": token})
+    events[0].msg.content = f"Use {token} and {key} please"
+    await store_logs(world.redis.url, {THREAD: events})
+
+    text = (await operator("runs", "export", THREAD)).stdout
+
+    assert token not in text and key not in text and "is masked here" in text
+    assert parse_table(Cases, text).runs[0].ask.endswith("please") and "add that name as `channel`" in text
