@@ -1,6 +1,7 @@
 """The console's pages. All that a page shows follows from its address, and none of them changes anything."""
 
 import asyncio
+import math
 import re
 import sqlite3
 import statistics
@@ -8,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -188,9 +189,15 @@ class Console:
         return parse_scope(self._site.zone, since, *filters, prefix="")
 
     def _whole_days(self, scope: Scope) -> Scope:
-        """Spend is known only by day, so the other charts begin at midnight too."""
-        midnight = self._site.moment(scope.since).replace(hour=0, minute=0, second=0, microsecond=0)
-        return replace(scope, since=max(midnight.timestamp(), 0))
+        """Spend is known only by day, so the other charts begin and end at midnight too."""
+        since = max(self._midnight_before(scope.since).timestamp(), 0)
+        if scope.until == math.inf:
+            return replace(scope, since=since)
+        last_day = self._midnight_before(scope.until - 1)
+        return replace(scope, since=since, until=(last_day + timedelta(days=1)).timestamp())
+
+    def _midnight_before(self, at: float) -> datetime:
+        return self._site.moment(at).replace(hour=0, minute=0, second=0, microsecond=0)
 
     def _days_to_draw(self, scope: Scope, days_with_figures: set[str]) -> tuple[date, date]:
         """The first and the last. A period of more than a month is not drawn from before there are any figures."""

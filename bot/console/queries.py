@@ -97,7 +97,7 @@ class Queries:
     ) -> tuple[list[CallRow], int]:
         """One page of the wanted calls, newest first, with the count of them all."""
         where = Where(scope)
-        where.add("+tool = ?", tool)
+        where.add("+tool GLOB ?", tool)
         where.add("status = ?", status)
         where.add("had_card = ?", only_cards or None)
         [(count,)] = self._rows(f"SELECT count(*) FROM calls WHERE {where}", *where.values)

@@ -71,6 +71,7 @@ async def test_runs_and_calls_are_filtered_searched_and_ordered(console, redis_u
         "?page=2": [],
         f"audit?user={BOB}&cards=only": ["refund", "refund"],
         "audit?status=denied&tool=refund&channel=C2": ["refund"],
+        "audit?tool=ref*": ["refund", "refund"],
         "audit?status=denied&channel=C1": [],
     }
     assert {query: await console.titles(query) for query in expected} == expected
@@ -164,6 +165,8 @@ async def test_the_charts_count_by_local_day_and_agree_with_the_ledger(database,
 
     async with serving(redis_url, tmp_path, ZoneInfo("Asia/Tokyo")) as console:
         page = await console.get("/charts?since=2026-01-01&until=2026-01-08")
+        early = await console.get("/charts?since=2026-01-01&until=2026-01-02T00:30")
+        assert "2 Jan, lead: $1.50" in early and "2 Jan, completed or passed: 2" in early
         assert "$1.50</dd>" in await console.get("/charts?since=2026-01-01&channel=C1")
     bars = [
         bar for bar in re.findall(r'<title class="label">(.*?)</title>', page) if not re.search(r"\b0$|0\.00$", bar)
