@@ -15,6 +15,7 @@ from typing import IO, Literal
 
 from bot.errors import SetupError
 from pipelines.tools.base import ToolError
+from pipelines.tools.pipes import OutputPipe
 
 INPUT = "/run/input"  # where a program finds the bytes that it was given
 MAX_OUTPUT = 25_000_000  # bytes
@@ -121,7 +122,7 @@ class Jail:
             )
 
     def _start(self, words: Sequence[str], view: View, stderr: int) -> subprocess.Popen[bytes]:
-        """This does not use the event loop's way to start a program, since uvloop leaves descriptors open in it."""
+        """It needs no guard, as a `Child` has, because bubblewrap dies with this process."""
         limits = {"memory_kb": self.memory_mb * 1024, "file_kb": self.file_mb * 1024, "processes": MAX_PROCESSES}
         first_process = ["bash", "-c", _FIRST_PROCESS.format(**limits), "jail"]
         files = {INPUT: view.input} | _ACCOUNTS | ({} if view.has_network else _OFFLINE_HOSTS)
@@ -198,20 +199,17 @@ def _memory_file(content: bytes) -> Iterator[IO[bytes]]:
 
 async def _read(pipe: IO[bytes], output: bytearray) -> None:
     """Read until the pipe closes, or until there is more than the limit."""
-    loop = asyncio.get_running_loop()
-    is_over = asyncio.Event()
 
-    def take_chunk() -> None:
-        chunk = os.read(pipe.fileno(), 1 << 16)
+    def keep(chunk: bytes) -> None:
         output.extend(chunk)
-        if not chunk or len(output) > MAX_OUTPUT:
-            is_over.set()
+        if len(output) > MAX_OUTPUT:
+            reader.close()
 
-    loop.add_reader(pipe.fileno(), take_chunk)
+    reader = OutputPipe(pipe, keep)
     try:
-        await is_over.wait()
+        await reader.ended.wait()
     finally:
-        loop.remove_reader(pipe.fileno())
+        reader.close()
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

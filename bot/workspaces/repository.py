@@ -115,7 +115,7 @@ class Git:
         errors = bytearray()
         child = Child(on_output=lambda data: _keep(output, data), on_stderr=lambda data: _keep(errors, data))
         try:
-            await child.start(["git", *words], env, self.folder, interactive=True)
+            child.start(["git", *words], env, self.folder, interactive=True)
         except OSError as error:
             raise GitError(f"git could not be started: {error}") from None
         try:

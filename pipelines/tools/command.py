@@ -99,7 +99,7 @@ class CommandTool(Tool):
         output = Capture()
         child = Child(on_output=output.add)
         try:
-            await child.start(words, env, self.cwd)
+            child.start(words, env, self.cwd)
         except OSError as error:
             raise ToolError(f"Could not start {self.command[0]}: {error}") from None
         try:

@@ -19,6 +19,7 @@ from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 
 from pipelines.tools.base import Capture
+from pipelines.tools.pipes import InputPipe
 from pipelines.tools.process import Child
 
 
@@ -33,8 +34,7 @@ async def connect(
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
     with to_client, incoming, outgoing, from_client:
-        with anyio.CancelScope(shield=True):
-            await child.start(words, env, cwd, interactive=True)
+        child.start(words, env, cwd, interactive=True)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_receive, output, to_client, on_lost)
@@ -64,7 +64,7 @@ async def _receive(
 
 
 async def _send(
-    from_client: MemoryObjectReceiveStream[SessionMessage], pipe: asyncio.WriteTransport, on_lost: Callable[[], None]
+    from_client: MemoryObjectReceiveStream[SessionMessage], pipe: InputPipe, on_lost: Callable[[], None]
 ) -> None:
     async for item in from_client:
         if pipe.is_closing():

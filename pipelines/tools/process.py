@@ -6,22 +6,26 @@ The pipe closes when this process ends, however it ends, and the guard then kill
 The guard is not the child's parent, because a shell in between would change the child's environment, and would turn a
 signal or a failure to start into an exit code. The child writes its id to the pipe before it loads its program, so
 the program never runs unguarded.
+
+The event loop's own way to start a program is not used. With uvloop, it leaves inheritable descriptors open in the
+child, and gives it sockets in place of pipes, so that it cannot open /dev/stdin, /dev/stdout or /dev/stderr.
 """
 
 import asyncio
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
+from pipelines.tools.pipes import InputPipe, OutputPipe
+
 GRACE_SECONDS = 2.0  # between TERM and KILL
 _REAP_SECONDS = 2.0
 _POLL_SECONDS = 0.005
-_STDOUT = 1
-_STDERR = 2
 
 # Nothing follows the child's id, so the second `read` returns only when the pipe closes.
 _GUARD_SCRIPT = 'read -r group || exit; read -r nothing; kill -s KILL -- "-$group"'
@@ -72,7 +76,7 @@ class _Guard:
         os.close(self._pipe)
 
 
-class Child(asyncio.SubprocessProtocol):
+class Child:
     """A guarded program and its process group. Once it has started, call either `release` or `end`."""
 
     def __init__(
@@ -85,37 +89,20 @@ class Child(asyncio.SubprocessProtocol):
         self._on_output = on_output
         self._on_output_end = on_output_end
         self._exited = asyncio.Event()
-        self._output_ended = asyncio.Event()
-        self._open_outputs = {_STDOUT}
+        self._input: InputPipe | None = None
+        self._outputs: list[OutputPipe] = []
 
-    async def start(
+    def start(
         self, words: Sequence[str], env: Mapping[str, str], cwd: Path | None, *, interactive: bool = False
     ) -> None:
         """Start the program, or raise `OSError`.
 
         An interactive child has an input, and its stderr is kept apart. Any other has none, and its stderr is output.
         """
-        starting = asyncio.create_task(self._start(words, env, cwd, interactive))
-        try:
-            # Cancelling the start itself would end the child but not the child's children.
-            await asyncio.shield(starting)
-        except asyncio.CancelledError:
-            await _despite_cancellation(self._end_once_started(starting))
-            raise
-
-    async def _end_once_started(self, starting: Awaitable[None]) -> None:
-        with suppress(OSError):  # it never started
-            await starting
-            await self._end()
-
-    async def _start(self, words: Sequence[str], env: Mapping[str, str], cwd: Path | None, interactive: bool) -> None:
-        if interactive:
-            self._open_outputs.add(_STDERR)
         self._guard = _Guard()
         try:
-            self._process, _ = await asyncio.get_running_loop().subprocess_exec(
-                lambda: self,
-                *words,
+            self._process = subprocess.Popen(
+                words,
                 stdin=PIPE if interactive else DEVNULL,
                 stdout=PIPE,
                 stderr=PIPE if interactive else STDOUT,
@@ -129,14 +116,29 @@ class Child(asyncio.SubprocessProtocol):
             raise
         self._guard.hide_from_forks()
 
+        if self._process.stdin:
+            self._input = InputPipe(self._process.stdin)
+        if self._process.stdout:
+            self._outputs.append(OutputPipe(self._process.stdout, self._on_output, self._on_output_end))
+        if self._process.stderr:
+            self._outputs.append(OutputPipe(self._process.stderr, self._on_stderr))
+        # It gets a thread of its own, since children that run for long would use up the loop's pool.
+        threading.Thread(target=self._report_exit, args=[asyncio.get_running_loop()], daemon=True).start()
+
+    def _report_exit(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._process.wait()
+        with suppress(RuntimeError):  # the event loop has closed
+            loop.call_soon_threadsafe(self._exited.set)
+
     @property
-    def input(self) -> asyncio.WriteTransport:
-        return self._process.get_pipe_transport(0)  # type: ignore[return-value]
+    def input(self) -> InputPipe:
+        assert self._input, "only an interactive child has an input"
+        return self._input
 
     @property
     def exit_code(self) -> int | None:
         """None while the program runs. If a signal ended it, the signal's number, negated."""
-        return self._process.get_returncode()
+        return self._process.returncode
 
     async def wait(self) -> int:
         """Wait for the program to exit and for the rest of its output, and return its exit code."""
@@ -149,12 +151,16 @@ class Child(asyncio.SubprocessProtocol):
         with suppress(TimeoutError):
             async with asyncio.timeout(GRACE_SECONDS):
                 await self._exited.wait()
-                await self._output_ended.wait()
+                for output in self._outputs:
+                    await output.ended.wait()
 
     def release(self) -> None:
         """Let go of a program that has exited. A daemon that it left behind goes on."""
         self._guard.dismiss()
-        self._process.close()
+        for output in self._outputs:
+            output.close()
+        if self._input:
+            self._input.close()
 
     async def end(self) -> None:
         """End the whole process group, and wait until it is gone, even if the caller is cancelled meanwhile."""
@@ -180,28 +186,12 @@ class Child(asyncio.SubprocessProtocol):
     def _signal_group(self, number: int) -> bool:
         """Send the signal, and return whether the group still has members."""
         try:
-            os.killpg(self._process.get_pid(), number)
+            os.killpg(self._process.pid, number)
         except ProcessLookupError:
             return False
         except PermissionError:  # they belong to another user or, on macOS, are dead but not yet reaped
             pass
         return True
-
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if fd == _STDERR:
-            self._on_stderr(data)
-        else:
-            self._on_output(data)
-
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        self._open_outputs.discard(fd)
-        if not self._open_outputs:
-            self._output_ended.set()
-        if fd == _STDOUT:
-            self._on_output_end()
-
-    def process_exited(self) -> None:
-        self._exited.set()
 
 
 async def _despite_cancellation(work: Awaitable[None]) -> None:

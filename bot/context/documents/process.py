@@ -46,7 +46,7 @@ async def _run_child(name: str, content: bytes) -> tuple[int, bytearray]:
     child = Child(on_output=output.extend)
     words = [sys.executable, "-P", "-m", "bot.context.documents.child", str(MAX_MEMORY_BYTES)]
     environment = {variable: os.environ[variable] for variable in _VARIABLES if variable in os.environ}
-    await child.start(words, environment, cwd=None, interactive=True)
+    child.start(words, environment, cwd=None, interactive=True)
     try:
         child.input.write(json.dumps(name).encode() + b"\n")
         child.input.write(content)

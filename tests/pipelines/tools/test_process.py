@@ -1,7 +1,9 @@
-"""What becomes of children when the process that started them is killed."""
+"""What children are given, and what becomes of them when the process that started them is killed."""
 
+import asyncio
 import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,7 +11,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+import uvloop
 
+from pipelines.tools.process import Child
 from tests.support.waiting import eventually
 
 SERVER = """
@@ -108,3 +112,40 @@ async def test_a_daemon_and_a_fork_go_on_but_keep_no_command_alive(start, tmp_pa
         assert is_running(daemon) and is_running(fork)
     finally:
         os.kill(daemon, signal.SIGKILL)
+
+
+@pytest.fixture(params=[asyncio.new_event_loop, uvloop.new_event_loop], ids=["asyncio", "uvloop"])
+def run_script(request):
+    async def run(script, input):
+        output = bytearray()
+        errors = bytearray()
+        child = Child(on_output=output.extend, on_stderr=errors.extend)
+        child.start(["bash", "-c", script], {"PATH": os.defpath}, None, interactive=input is not None)
+        if input is not None:
+            child.input.write(input)
+            child.input.close()
+        code = await child.wait()
+        child.release()
+        return code, output, errors
+
+    loop = request.param()
+    yield lambda script, input=None: loop.run_until_complete(run(script, input))
+    loop.close()
+
+
+def test_a_child_can_open_its_streams_by_name(run_script):
+    assert run_script("echo a > /dev/stdout; echo b > /dev/stderr") == (0, b"a\nb\n", b"")
+    large = bytes(1_000_000)
+    assert run_script("cat /dev/stdin > /dev/stdout; echo b > /dev/stderr", large) == (0, large, b"b\n")
+
+
+@pytest.mark.parametrize("input", [None, b""])
+def test_a_child_gets_no_other_descriptor(run_script, input):
+    with socket.socket() as ours:
+        ours.set_inheritable(True)
+        script = "for ((n = 3; n < 1024; n++)); do if [ -e /dev/fd/$n ]; then echo $n; fi; done"
+        assert run_script(script, input) == (0, b"", b"")
+
+
+def test_a_child_need_not_read_its_input(run_script):
+    assert run_script("exit 3", bytes(1_000_000)) == (3, b"", b"")
