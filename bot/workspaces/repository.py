@@ -7,12 +7,14 @@ out, so no link is followed and no hook, filter or attribute of the patch's is e
 
 import asyncio
 import os
+import re
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from bot.workspaces.disk import Disk
 from pipelines.tools.base import OutcomeUnknownError, ToolError, digest
@@ -37,6 +39,10 @@ _FOR_THE_NETWORK = (
     *("HOME", "XDG_CONFIG_HOME", "SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("https_proxy", "HTTPS_PROXY", "http_proxy", "all_proxy", "ALL_PROXY", "no_proxy", "NO_PROXY"),
 )
+_URL_WITH_PASSWORD = re.compile(
+    r"(?P<scheme>https?://)(?P<user>[^/:]*):(?P<password>[^/]*)@(?P<host>[^/]+)(?P<path>.*)"
+)
+_CREDENTIAL_HELPER = """!give() { printf 'username=%s\\npassword=%s\\n' "$REPO_USER" "$REPO_PASSWORD"; }; give"""
 
 
 class GitError(ToolError):
@@ -72,7 +78,15 @@ class Git:
     async def remote(self, *words: str) -> bytes:
         """The host's settings apply, since they may hold a proxy, a key or a certificate."""
         env = {name: os.environ[name] for name in _FOR_THE_NETWORK if name in os.environ}
-        return await self._run(words, _SETTINGS | {"remote.origin.url": self._url}, env, b"")
+        settings = _SETTINGS | {"remote.origin.url": self._url}
+        # Git would put a URL's password in the arguments of a program, which every user of the host can read.
+        if url := _URL_WITH_PASSWORD.fullmatch(self._url):
+            site = url["scheme"] + url["host"]
+            settings["remote.origin.url"] = site + url["path"]
+            settings["credential.helper"] = ""  # this turns off the host's helpers, which would save the password
+            settings[f"credential.{site}.helper"] = _CREDENTIAL_HELPER
+            env |= {"REPO_USER": unquote(url["user"]), "REPO_PASSWORD": unquote(url["password"])}
+        return await self._run(words, settings, env, b"")
 
     async def create(self) -> None:
         await self.local("init", "--quiet", "--bare", "--template=")
