@@ -125,7 +125,7 @@ def _review(call: Call, tool: Tool | None, driver: Driver, notices: Sequence[Not
         return _refused(call, tool, host.secrets.clean(str(error)), "error", NOT_VALID)
     exact = e.ToolCall(id=call.id, name=tool.name, input=arguments)
     key = signature(tool.name, arguments)
-    if call.stage == "new" and (earlier := state.refused.get(key)):
+    if call.stage == "new" and (earlier := state.refused.get((key, call.prepared))):
         return _refused(call, tool, history.refusal(earlier, "That was decided earlier."), earlier, ruling.name)
     if ruling.approval == "deny":
         return _refused(call, tool, history.refusal("denied", ruling.reason), "denied", ruling.name)

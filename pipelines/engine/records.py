@@ -42,6 +42,7 @@ class Call:
     stage: Stage = "new"
     proposed: Json | None = None  # the arguments when a person was first asked
     definition: str = ""  # of the tool, when a person was last asked
+    prepared: str = ""  # names whatever its host has bound it to besides its arguments, such as a diff
     effect: Effect = "read"  # known once the call is asked about, refused or started
     starts: int = 0
     process: str = ""  # the one that last started it, if it is a write

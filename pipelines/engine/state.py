@@ -23,7 +23,8 @@ class State:
         self.run: Run | None = None  # the latest, live or ended
         self.replies: dict[str, Reply] = {}  # the open ones
         self.reply_count = 0
-        self.refused: dict[str, e.Status] = {}  # by signature, until a person writes again
+        # By signature and what was prepared for the call, until a person writes again.
+        self.refused: dict[tuple[str, str], e.Status] = {}
         self.unsure: dict[str, str] = {}  # signature -> call id, for writes that may or may not have happened
         self.held_context: list[e.Msg] = []  # context that arrived during the live run, and waits for its end
 
@@ -343,8 +344,8 @@ class State:
             call.arguments = deepcopy(decision.tool_call.input)
             return
         if decision.refusal != "withdrawn":
-            self.refused[call.signature] = decision.refusal
-            self.refused[signature(call.name, call.proposed or {})] = decision.refusal
+            self.refused[call.signature, call.prepared] = decision.refusal
+            self.refused[signature(call.name, call.proposed or {}), call.prepared] = decision.refusal
         self._finish_call(call, decision.refusal, history.refusal(decision.refusal, decision.reason))
 
     def _take_outcome(self, call: Call, event: e.OutcomeEvent) -> None:

@@ -127,6 +127,19 @@ async def test_what_changes_while_the_card_is_open_is_not_pushed_even_from_anoth
     assert origin.pushed("price.txt") == "10\n"
 
 
+async def test_a_denial_covers_the_diff_that_was_denied_and_no_other(world):
+    origin = Origin(world.folder)
+    await world.start(SHOP)
+    works(world, bash(f"{FIX}; echo stray > notes"), push(), push(), bash("mv notes kept"), push())
+    thread = await world.ask("mend it")
+    await thread.click("Deny", on="notes")
+    card = await thread.card("kept", label="Approve")
+    assert "decided earlier" in results(world)[2]
+    await card.click("Approve")
+    await thread.shows(DONE)
+    assert origin.git("diff", "--name-only", "main", *origin.branches).split() == ["kept", "price.txt"]
+
+
 async def test_a_crash_in_the_push_adds_no_second_commit_and_nobody_else_s_work_is_undone(world):
     origin = Origin(world.folder)
     origin.hook("post-receive", "sleep 7003.5")

@@ -37,7 +37,9 @@ class Checkouts(Fold):
 
     @handles(t.ChangesProposed)
     def _on_proposed(self, event: t.ChangesProposed) -> None:
-        self.proposals[self._state.known_call(event.reply_id, event.call_id)] = event
+        call = self._state.known_call(event.reply_id, event.call_id)
+        call.prepared = f"{event.parent} {event.checkout.tree}"  # so that a denial covers only this diff
+        self.proposals[call] = event
         self.proposed_trees.add(event.checkout.tree)
 
     @handles(e.RequireUserConfirmEvent)
