@@ -54,8 +54,10 @@ git read-tree --reset -u "$tree"
 echo "$tree"
 """
 # The first line of its output is the tree's id. The patch follows, unless the tree is the one that is known already.
+# The index starts from the base each time. Otherwise, whether a file is ignored would depend on earlier commands.
 _TAKE_PATCH = f"""
 ulimit -f {MAX_CHANGED_FILE_MB * 1024} 2>/dev/null || true  # a lower limit may be in force
+git read-tree --reset "$1"
 git add --all
 tree=$(git write-tree)
 echo "$tree"
@@ -68,6 +70,8 @@ path=$(realpath -- "$1")
 cat -- "$path"
 """
 _FILE_TOO_LARGE = 128 + 25  # the exit code of a shell whose program was ended by SIGXFSZ
+# Git only warns of a folder that it cannot read, and leaves its changes out.
+_PASSED_OVER = re.compile("could not open directory|Permission denied")
 _NESTED_REPOSITORY = re.compile(rb"^(?:new file mode|index \S+) 160000$", re.MULTILINE)
 
 
@@ -145,7 +149,7 @@ class Folder:
                 f"the changes in this thread would pass {MAX_OUTPUT // 1_000_000} MB. "
                 "Put large files in /tmp, or name them in .gitignore."
             )
-        if not finished.succeeded:
+        if not finished.succeeded or _PASSED_OVER.search(finished.errors):
             raise ToolError(f"git cannot record the files: {_reason(finished)}")
         first_line, _, patch = finished.output.partition(b"\n")
         if _NESTED_REPOSITORY.search(patch):

@@ -94,6 +94,11 @@ def _bash(workspace: str, table: WorkspaceTable, seconds: float) -> Bash:
         "This thread's shared files and long results can be read in /data, as ID-NAME.",
         "A shared spreadsheet is there as CSV, and a Word file or a long PDF as text, whatever its name ends in.",
     ]
+    if table.setup:
+        sentences.append(
+            "The files and folders that setup made are ignored, as .git/info/exclude lists them. "
+            "To keep your work in one of them, add a line `!/PATH` to .gitignore."
+        )
     if table.check:
         sentences.append(f"The project's check is `{shlex.join(table.check)}`.")
     schema = takes({"command": {"type": "string", "minLength": 1, "pattern": _NO_NUL}}, ["command"])
@@ -115,7 +120,7 @@ def _share_file(workspace: str) -> ShareFile:
 
 
 def _push(workspace: str, table: WorkspaceTable, secrets: Mapping[str, str]) -> PushChanges:
-    title = {"type": "string", "maxLength": 200, "pattern": r"^[^\x00\n]*[^\x00\s][^\x00\n]*$"}
+    title = {"type": "string", "maxLength": 200, "pattern": r"^[ \t]*[^\x00\s][^\x00\n]*$"}
     description = {"type": "string", "maxLength": 20_000, "pattern": _NO_NUL, "default": ""}
     properties = {
         "title": title | {"description": "The commit's subject, on one line."},

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shlex
 
 import pytest
@@ -87,6 +88,23 @@ async def test_setup_runs_once_and_its_work_is_in_every_folder_but_in_no_patch(b
     assert await bench.run("cat built*/id price.txt") == first
 
 
+async def test_work_under_a_name_that_setup_made_is_kept_once_gitignore_says_so(bench):
+    await bench.open(setup=["sh", "-c", "mkdir made; echo setup | tee made/a > lock"])
+    await bench.run("echo mine | tee made/b > lock")
+    assert not bench.snapshot.patch
+    assert await bench.run("grep / .git/info/exclude") == "/lock\n/made/\n"
+    await bench.run(r"printf '!/lock\n!/made\n' > .gitignore")
+    await bench.rebuild()
+    assert await bench.run("cat lock made/*") == "mine\nsetup\nmine\n"
+
+
+async def test_whether_a_file_is_ignored_does_not_depend_on_earlier_commands(bench):
+    await bench.open()
+    await bench.run("echo junk > cache; mv price.txt .git/aside")
+    await bench.run(r"printf 'cache\nprice.txt\n' > .gitignore; mv .git/aside price.txt")
+    assert re.findall(rb"diff --git a/(\S+)", bench.snapshot.patch) == [b".gitignore"]
+
+
 async def test_a_setup_that_fails_says_why_and_leaves_nothing_behind(bench):
     with pytest.raises(ToolError, match=r"(?s)its setup `sh -c .*` failed with exit code 3.\nno such package"):
         await bench.open(setup=["sh", "-c", "echo no such package; exit 3"])
@@ -107,6 +125,8 @@ async def test_the_check_sees_the_patch_but_no_ignored_file_and_changes_nothing(
         ("truncate -s 900M huge", "would pass 25 MB"),
         ("git clone -q . inner", "a repository inside this one"),
         ("mkdir .GIT; touch .GIT/config", "invalid path"),
+        ("mkdir shut; touch shut/work; chmod 000 shut", "Permission denied"),
+        ("mkdir shut; touch shut/work; chmod 644 shut", "Permission denied"),
     ],
 )
 async def test_changes_that_cannot_be_kept_are_refused_with_the_reason(bench, command, why):
