@@ -123,9 +123,7 @@ async def serving(
             config,
             folder,
             model=lambda agent: claude.Claude(agent.model, agent.effort, agent.price, client),
-            builtins=builtins(
-                config.timezone, slack, people, NoteStore(database), ScheduleStore(database), open_data, database
-            ),
+            builtins=builtins(config.timezone, slack, people, database, open_data),
             credentials=[*settings.credentials(), *cloud_secrets(config.claude.provider)],
             wrap=wrap,
         )

@@ -10,7 +10,7 @@ from bot.storage.database import Database
 from bot.storage.items import NoteStore
 from bot.storage.schedules import ScheduleStore
 from bot.tools.ask_user import ASK_USER
-from bot.tools.memory import READ_RUN, SEARCH_RUNS, Memory
+from bot.tools.memory import READ_RUN, SEARCH_RUNS, MemoryTools
 from bot.tools.read_channel import READ_CHANNEL, read_channel
 from bot.tools.read_data import ReadDataTool
 from bot.tools.remember import REMEMBER, remember
@@ -25,22 +25,14 @@ def described_builtins(timezone: str) -> dict[str, Tool]:
     return _by_name(ASK_USER, send_file, *reads, REMEMBER, ScheduleTool(timezone=timezone))
 
 
-def builtins(
-    timezone: str,
-    slack: Slack,
-    people: People,
-    notes: NoteStore,
-    schedules: ScheduleStore,
-    open_data: OpenData,
-    database: Database,
-) -> dict[str, Tool]:
+def builtins(timezone: str, slack: Slack, people: People, database: Database, open_data: OpenData) -> dict[str, Tool]:
     """The tools by name, ready to run."""
     return described_builtins(timezone) | _by_name(
         replace(READ_CHANNEL, function=partial(read_channel, slack, people, timezone)),
         ReadDataTool(open_data=open_data),
-        *Memory(slack, people, database, timezone).tools(),
-        replace(REMEMBER, function=partial(remember, notes)),
-        ScheduleTool(timezone=timezone, function=partial(schedule, schedules, timezone)),
+        *MemoryTools(slack, people, database, timezone).tools(),
+        replace(REMEMBER, function=partial(remember, NoteStore(database))),
+        ScheduleTool(timezone=timezone, function=partial(schedule, ScheduleStore(database), timezone)),
     )
 
 

@@ -25,9 +25,8 @@ def with_report(cron=YEARLY):
     )
 
 
-def schedule_tool(schedules=None):
-    unused = dict.fromkeys(["slack", "people", "notes", "open_data", "database"])
-    return builtins("Europe/Berlin", schedules=schedules, **unused)["schedule"]
+def schedule_tool(database=None):
+    return builtins("Europe/Berlin", slack=None, people=None, database=database, open_data=None)["schedule"]
 
 
 @pytest.fixture
@@ -119,7 +118,7 @@ async def test_one_call_makes_one_schedule_for_a_person_up_to_the_channels_limit
     async def fire(): ...
 
     database.docket.register(fire)
-    tool = schedule_tool(schedules)
+    tool = schedule_tool(database)
     arguments = tool.check({"cron": YEARLY, "prompt": "Report."})
     with pytest.raises(ToolError, match="no person began this run"):
         await tool.run(arguments, ToolContext("call", ONCALL, OPS))

@@ -42,7 +42,7 @@ READ_RUN = BuiltinTool(
 
 
 @dataclass
-class Memory:
+class MemoryTools:
     """What the two tools need in order to run."""
 
     slack: Slack
