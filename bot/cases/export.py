@@ -37,7 +37,7 @@ def export_case(config: Config, thread: ThreadId, events: Iterable[Event], secre
     entry = run.root.path.partition("/")[0]
     if thread.channel in config.channels:
         case["channel"] = thread.channel
-    if entry != (config.channel(thread.channel).entry or config.entry):
+    if entry != config.entry_in(thread.channel):
         case["entry"] = entry
     writes = [call for call in run.calls if call.effect != "read"]
     case["results"] = [*_results(run), *_server_tool_results(run)]

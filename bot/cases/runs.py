@@ -54,7 +54,7 @@ def _entry(subject: Subject, case: RunCase) -> Participant:
     if case.channel and case.channel not in config.channels:
         fix = suggest(case.channel, config.channels, "name one of its [channels], or leave it out")
         raise CannotTellError(f'The config has no channel "{case.channel}": {fix}')
-    name = case.entry or config.channel(case.channel).entry or config.entry
+    name = case.entry or config.entry_in(case.channel)
     participants = subject.registry.participants
     if name not in participants:
         fix = suggest(name, participants, "name an agent, a team or a goalkeeper")

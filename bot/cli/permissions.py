@@ -47,10 +47,6 @@ def report(config: Config, tools: Mapping[str, Tool]) -> Iterator[str]:
     yield "A channel that is shared with outsiders starts nothing, unless that is said above."
 
 
-def _entry_in(config: Config, channel: str) -> str:
-    return config.channel(channel).entry or config.entry
-
-
 def _starts_by_people(config: Config) -> Iterator[tuple[str, str]]:
     """Each entry that people can start, with who can do so and where."""
     askers = _people(config.askers)
@@ -59,7 +55,7 @@ def _starts_by_people(config: Config) -> Iterator[tuple[str, str]]:
     for name, channel in config.channels.items():
         narrowed = "" if channel.askers is None else f", if also among {_people(channel.askers)}"
         shared = ", even if it is shared with outsiders" if channel.external else ""
-        yield _entry_in(config, name), f"{askers}{narrowed}, in {name}{shared}"
+        yield config.entry_in(name), f"{askers}{narrowed}, in {name}{shared}"
 
 
 def _automatic_starts(config: Config) -> Iterator[tuple[str, str]]:
@@ -72,9 +68,9 @@ def _automatic_starts(config: Config) -> Iterator[tuple[str, str]]:
 
     for cause, table in causes.items():
         start = f"{cause}, in {table.channel}, for its owner {table.owner}"
-        yield _entry_in(config, table.channel), start
+        yield config.entry_in(table.channel), start
         for name in _possible_aliases(config, table.channel):
-            entry = _entry_in(config, name)
+            entry = config.entry_in(name)
             if entry != config.entry:
                 yield entry, f"{start}, if {table.channel} is {name}"
 

@@ -330,6 +330,10 @@ class Config(Table):
     def channel(self, channel: str) -> ChannelTable:
         return self.channels.get(channel, _DEFAULT_CHANNEL)
 
+    def entry_in(self, channel: str) -> str:
+        """The participant that answers in this channel."""
+        return self.channel(channel).entry or self.entry
+
     def tool_tables(self) -> list[ToolSettings]:
         """Every table of settings for tools, as it was written. Those of MCP servers are included."""
         tables: list[ToolSettings] = list(self.tools.values())

@@ -36,7 +36,7 @@ async def greet(config: Config, slack: Slack, database: Database, channel: str) 
 
 
 def greeting(config: Config, channel: str, me: str) -> str:
-    names = config.within(config.channel(channel).entry or config.entry)
+    names = config.within(config.entry_in(channel))
     agents = [config.agents[name] for name in names if name in config.agents]
     tools = {tool for agent in agents for tool in agent.tools}
     has_runbooks = any(agent.runbooks for agent in agents)

@@ -45,7 +45,7 @@ from bot.storage.quota import Quota
 from bot.storage.replicas import Replica
 from bot.storage.spend import SpendLedger
 from bot.thread import events as t
-from bot.thread.inputs import Place, ThreadId
+from bot.thread.inputs import Place
 from bot.thread.state import ThreadState
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class WorkerFactory:
     async def build(self, lease: Lease, state: ThreadState, sink: InputSink, *, doubt_log: bool) -> Worker:
         """A worker that is ready to run. `doubt_log` says that the log may have lost its end."""
         thread = lease.thread
+        entry = self.config.entry_in(thread.channel)
         was_parked = not lease.claim.predecessor
         facts = FactSource(self.config, thread.channel, state, self.people, self.registry.tool)
         await facts.load_groups(age=math.inf)
@@ -133,7 +134,7 @@ class WorkerFactory:
             stops,
             CardPreparer(state, host.driver, facts, previews, caps),
             cards,
-            AsideJob(state=state, host=host, facts=facts, registry=self.registry, entry=self._entry(thread)),
+            AsideJob(state=state, host=host, facts=facts, registry=self.registry, entry=entry),
             ShareReturner(state, caps, host.driver.send),
             *self._delivery_jobs(lease, host, live_text, sink, was_parked=was_parked),
             AttemptWatcher(thread, state, host.driver, self.replica),
@@ -142,18 +143,15 @@ class WorkerFactory:
         if self.registry.sign_ins:
             from bot.oauth.reminder import SignInReminder
 
-            jobs.append(SignInReminder(self.config, self._entry(thread), self.registry.sign_ins, state, host.driver))
+            jobs.append(SignInReminder(self.config, entry, self.registry.sign_ins, state, host.driver))
         return Worker(lease=lease, host=host, jobs=jobs, admission=admission, catalog_updater=catalog_updater)
-
-    def _entry(self, thread: ThreadId) -> str:
-        return self.config.channel(thread.channel).entry or self.config.entry
 
     def _host(
         self, lease: Lease, state: ThreadState, facts: FactSource, gate: Gate, live_text: LiveText, sink: InputSink
     ) -> ThreadHost:
         thread = lease.thread
         return ThreadHost(
-            entry=self.registry.participants[self._entry(thread)],
+            entry=self.registry.participants[self.config.entry_in(thread.channel)],
             state=state,
             lease=lease,
             data_store=DataStore(self.database, thread, lease.id),
