@@ -12,9 +12,8 @@ from typing import Literal
 from bot.cases.calls import lone_call
 from bot.cases.subject import CannotTellError, Need, Subject
 from bot.config.schema import EVERYONE, ApprovalTable, Config
-from bot.reports.logs import UnreadableError, for_each, reading
+from bot.reports.logs import UnreadableLogError, for_each, reading, threads_in
 from bot.reports.scope import Scope
-from bot.storage.catalog import Catalog
 from bot.storage.database import Database
 from bot.storage.threads import ThreadStore
 from bot.thread import events as t
@@ -75,14 +74,13 @@ class ThreadChanges:
 async def changes_since(database: Database, subject: Subject, since: float) -> AsyncIterator[ThreadChanges]:
     """Yield each thread's changes as they are found, so that memory stays bounded."""
     store = ThreadStore(database)
-    wanted = Scope(since=since)
-    threads = [thread for thread, at in await Catalog(database).threads() if wanted.may_hold(thread, at)]
+    threads = await threads_in(database, Scope(since=since))
 
     async def read(thread: ThreadId) -> ThreadChanges:
         try:
             with reading(thread):
                 return changes_in(thread, await store.events(thread), subject, since)
-        except UnreadableError as error:
+        except UnreadableLogError as error:
             return ThreadChanges(thread, errors=[str(error)])
 
     async for found in for_each(threads, read):

@@ -12,7 +12,7 @@ from bot.cli.output import Row, line, moment, print_rows, warn
 from bot.cli.subject import subject_of
 from bot.config.load import load_config
 from bot.config.settings import load_settings
-from bot.reports.scope import parse_time
+from bot.reports.scope import parse_time_option
 from bot.storage.database import Database
 
 _COLUMNS = ("time", "thread", "tool", "was", "now", "needs", "arguments")
@@ -21,7 +21,7 @@ _COLUMNS = ("time", "thread", "tool", "was", "now", "needs", "arguments")
 def main(config_path: Path | None, period: str) -> int:
     """Returns the exit code: 1 if a call would need less, or could not be judged."""
     config, folder = load_config(config_path)
-    since = parse_time("--history", period, ZoneInfo(config.timezone))
+    since = parse_time_option("--history", period, ZoneInfo(config.timezone))
 
     async def build_and_compare(database: Database) -> int:
         async with subject_of(config, folder, load_settings(folder), servers=config.mcp) as subject:

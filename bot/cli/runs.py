@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from bot.cli.output import Format, Row, as_json, line, moment, print_rows, warn
 from bot.errors import SetupError
-from bot.reports.logs import UnreadableError, reading
+from bot.reports.logs import UnreadableLogError, reading
 from bot.reports.scope import Scope, id_parts
 from bot.reports.threads import ThreadSummary, latest_threads, thread_status
 from bot.reports.transcript import Step, transcript
@@ -189,7 +189,7 @@ async def _try_to_forget(store: ThreadStore, catalog: Catalog, thread: ThreadId)
     try:
         with reading(thread):
             state = (await fold_log(store, thread)).state
-    except UnreadableError as error:
+    except UnreadableLogError as error:
         if error.is_newer_format:  # A newer replica may have a live run in it.
             raise
         return await catalog.forget(store, thread, ThreadState())

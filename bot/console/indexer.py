@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 
 from bot.console.index import Index, ReadThread, open_index
 from bot.reports.audit import trails
-from bot.reports.logs import UnreadableError, for_each, reading
+from bot.reports.logs import UnreadableLogError, for_each, reading
 from bot.reports.timeline import Timeline
 from bot.storage.catalog import Catalog
 from bot.storage.database import Database
@@ -102,7 +102,7 @@ class Indexer:
         try:
             with reading(thread):
                 calls = trails((event for record in records for event in log.decode(record)), timeline)
-        except UnreadableError:
+        except UnreadableLogError:
             return ReadThread(thread, parked_at, len(records), "unreadable")
         status = "set aside" if timeline.live and await self._store.is_set_aside(thread) else ""
         return ReadThread(thread, parked_at, len(records), status, list(timeline.runs.values()), calls)

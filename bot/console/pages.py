@@ -23,7 +23,7 @@ from bot.console.queries import PAGE_SIZE, RUN_ORDERS, Queries
 from bot.console.site import Site
 from bot.errors import SetupError
 from bot.reports.audit import Trail, trails
-from bot.reports.logs import UnreadableError, reading
+from bot.reports.logs import UnreadableLogError, reading
 from bot.reports.scope import Scope, parse_scope
 from bot.reports.timeline import Timeline
 from bot.reports.usage import totals_in
@@ -86,7 +86,7 @@ class Console:
             return self._page(request, template, await view(request))
         except NotStoredError as error:
             return self._page(request, "error", {"message": str(error)}, status=404)
-        except UnreadableError as error:
+        except UnreadableLogError as error:
             return self._page(request, "error", {"message": str(error)}, status=422)
         except SetupError as error:
             return self._page(request, "error", {"message": str(error)}, status=400)
@@ -216,7 +216,7 @@ class Console:
         folded = {thread: _Folded(Timeline(), []) for thread in threads}
 
         async def fold(thread: str) -> None:
-            with suppress(UnreadableError):
+            with suppress(UnreadableLogError):
                 folded[thread] = await self._fold(ThreadId.parse(thread))
 
         await asyncio.gather(*map(fold, folded))

@@ -4,9 +4,8 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from bot.reports.logs import UnreadableError, for_each, reading
+from bot.reports.logs import UnreadableLogError, for_each, reading, threads_in
 from bot.reports.scope import Scope
-from bot.storage.catalog import Catalog
 from bot.storage.database import Database
 from bot.storage.threads import ThreadStore
 from bot.thread import events as t
@@ -107,20 +106,20 @@ class ThreadAudit:
 
     thread: ThreadId
     trails: list[Trail]
-    error: UnreadableError | None = None
+    error: UnreadableLogError | None = None
 
 
 async def audit_threads(database: Database, wanted: Filter) -> AsyncIterator[ThreadAudit]:
     """Yield each thread's calls as they are read, so that memory stays bounded."""
     store = ThreadStore(database)
-    threads = [thread for thread, at in await Catalog(database).threads() if wanted.may_hold(thread, at)]
+    threads = await threads_in(database, wanted)
 
     async def read(thread: ThreadId) -> ThreadAudit:
         try:
             with reading(thread):
                 events = await store.events(thread)
                 return ThreadAudit(thread, [trail for trail in trails(events) if wanted.keeps(trail)])
-        except UnreadableError as error:
+        except UnreadableLogError as error:
             return ThreadAudit(thread, [], error)
 
     async for audited in for_each(threads, read):

@@ -4,7 +4,6 @@ A transcript is for the operator, and holds the whole log. This is for agents, w
 built from people's messages and the outbox's entries, and it never holds a tool's result or a read's arguments.
 """
 
-import asyncio
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from typing import Literal
 from bot.reports.logs import reading
 from bot.slack.blocks import mention
 from bot.slack.lengths import clip
+from bot.storage.cache import apply_records
 from bot.storage.threads import ThreadStore
 from bot.thread import entries
 from bot.thread import events as t
@@ -26,7 +26,6 @@ from bot.thread.results import Result, result_of
 from bot.thread.runs import own_words
 from bot.thread.state import ThreadState
 from pipelines import events as e
-from pipelines import log
 from pipelines.engine.records import Call, Run
 from pipelines.tools.base import Json
 
@@ -87,16 +86,11 @@ class History:
 
 
 async def read_history(store: ThreadStore, thread: ThreadId) -> History:
-    """It has no moments if the thread is not stored. Raises `UnreadableError`."""
+    """It has no moments if the thread is not stored. Raises `UnreadableLogError`."""
     state = ThreadState()
     recorder = _Recorder(state)
     with reading(thread):
-        for count, record in enumerate(await store.records(thread), 1):
-            for event in log.decode(record):
-                state.apply(event)
-                recorder.apply(event)
-            if count % 200 == 0:
-                await asyncio.sleep(0)  # A long log must not hold up other threads.
+        await apply_records(await store.records(thread), recorder.apply)
         moments = sorted(recorder.moments(), key=lambda moment: moment.at)
     is_shared = state.outbox.is_shared
     return History(thread, [moment for moment in moments if moment.is_public or not is_shared], is_shared)
@@ -117,6 +111,8 @@ class _Recorder(Fold):
         self._aside_calls: list[Moment] = []
 
     def apply(self, event: e.Event) -> None:
+        """Fold the event into the thread's state, and then record what it did."""
+        self._state.apply(event)
         self._entries.update(self._state.outbox.entries)
         super().apply(event)
         self._previous_event = event

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from bot.errors import SetupError
-from bot.storage.database import OUTAGE
+from bot.reports.scope import Scope
+from bot.storage.catalog import Catalog
+from bot.storage.database import OUTAGE, Database
 from bot.thread.inputs import ThreadId
 from pipelines.log import UnknownFormatError
 
@@ -14,12 +16,17 @@ T = TypeVar("T")
 _THREADS_AT_ONCE = 32
 
 
-class UnreadableError(SetupError):
+class UnreadableLogError(SetupError):
     """A thread's log cannot be folded, because it is damaged or a newer release wrote it."""
 
     def __init__(self, message: str, *, is_newer_format: bool = False) -> None:
         super().__init__(message)
         self.is_newer_format = is_newer_format
+
+
+async def threads_in(database: Database, scope: Scope) -> list[ThreadId]:
+    """The threads that could hold anything in this scope. Those that were last at work come last."""
+    return [thread for thread, at in await Catalog(database).threads() if scope.may_hold(thread, at)]
 
 
 async def for_each(threads: Sequence[ThreadId], read: Callable[[ThreadId], Awaitable[T]]) -> AsyncIterator[T]:
@@ -33,13 +40,13 @@ async def for_each(threads: Sequence[ThreadId], read: Callable[[ThreadId], Await
 
 @contextmanager
 def reading(thread: ThreadId) -> Iterator[None]:
-    """Turn any failure to read this thread's log into `UnreadableError`, unless it is an outage of Redis."""
+    """Turn any failure to read this thread's log into `UnreadableLogError`, unless it is an outage of Redis."""
     try:
         yield
     except OUTAGE:
         raise
     except UnknownFormatError as error:
         message = f"The log of {thread} cannot be read, since {error}: use a newer release."
-        raise UnreadableError(message, is_newer_format=True) from error
+        raise UnreadableLogError(message, is_newer_format=True) from error
     except Exception as error:  # A damaged log can break the fold in any way.
-        raise UnreadableError(f"The log of {thread} is damaged ({type(error).__name__}).") from error
+        raise UnreadableLogError(f"The log of {thread} is damaged ({type(error).__name__}).") from error

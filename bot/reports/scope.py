@@ -47,8 +47,8 @@ def parse_scope(
     """An error names the value that is at fault, with `prefix` before its name."""
     _require_id(f"{prefix}channel", channel, initials="CGD")
     _require_id(f"{prefix}user", user, initials="UWS")
-    start = 0 if since is None else parse_time(f"{prefix}since", since, zone)
-    end = math.inf if until is None else parse_time(f"{prefix}until", until, zone)
+    start = 0 if since is None else parse_time_option(f"{prefix}since", since, zone)
+    end = math.inf if until is None else parse_time_option(f"{prefix}until", until, zone)
     if since is not None and start >= end:
         raise SetupError(f"{prefix}since ({since}) is not before {prefix}until ({until}), so the period is empty.")
     return Scope(start, end, channel, user)
@@ -70,7 +70,8 @@ def _require_id(name: str, given: str | None, initials: str) -> None:
         raise SetupError(f'{name} is "{_quoted(given)}": give an id, such as {initials[0]}0123ABCD.')
 
 
-def parse_time(name: str, text: str, zone: ZoneInfo) -> float:
+def parse_time_option(name: str, text: str, zone: ZoneInfo) -> float:
+    """A Unix time from an operator's ISO 8601 or age. `bot/tools/times.py` reads the looser forms of a model."""
     try:
         if text.endswith(tuple(SECONDS)):
             at = time.time() - TypeAdapter[float](Seconds).validate_python(text)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bot.reports.history import History, Moment, read_history
-from bot.reports.logs import UnreadableError
+from bot.reports.logs import UnreadableLogError
 from bot.reports.words import words_of
 from bot.storage.database import Database
 from bot.storage.search_index import IndexEntry, SearchIndex, Words
@@ -94,7 +94,7 @@ class Search:
     async def _read(self, thread: ThreadId) -> History | None:
         try:
             return await read_history(self._store, thread)
-        except UnreadableError:
+        except UnreadableLogError:
             self._unreadable += 1
             return None
 

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from bot.reports.logs import UnreadableError, for_each, reading
+from bot.reports.logs import UnreadableLogError, for_each, reading, threads_in
 from bot.reports.scope import Scope
 from bot.reports.timeline import RunTimeline, Timeline
-from bot.storage.catalog import Catalog
 from bot.storage.database import Database
 from bot.storage.threads import ThreadStore
 from bot.thread.inputs import ThreadId
@@ -41,7 +40,8 @@ class LatestThreads:
 async def latest_threads(database: Database, limit: int, scope: Scope, status: str | None = None) -> LatestThreads:
     """Logs are read from the newest back, and only until enough have matched."""
     store = ThreadStore(database)
-    threads = [thread for thread, at in reversed(await Catalog(database).threads()) if scope.may_hold(thread, at)]
+    threads = await threads_in(database, scope)
+    threads.reverse()
     summaries = []
     unread = len(threads)
     async for summary in for_each(threads, lambda thread: _summarise(store, thread)):
@@ -59,7 +59,7 @@ async def _summarise(store: ThreadStore, thread: ThreadId) -> ThreadSummary | No
     try:
         with reading(thread):
             timeline = Timeline(await store.events(thread))
-    except UnreadableError:
+    except UnreadableLogError:
         return ThreadSummary(thread, "unreadable")
     if not timeline.runs and not await store.knows(thread):
         return None

@@ -1,6 +1,7 @@
 """Folding a stored log, and keeping folded states so that a long log is not read again for every click."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
@@ -9,6 +10,7 @@ from bot.storage.threads import ThreadStore
 from bot.thread.inputs import ThreadId
 from bot.thread.state import ThreadState
 from pipelines import log
+from pipelines.events import Event
 
 MAX_THREADS = 256
 MAX_BYTES = 32_000_000  # of log; a state is about as large
@@ -57,13 +59,18 @@ async def fold_log(store: ThreadStore, thread: ThreadId, folded: Folded | None =
         if not records or log.record_id(records[0]) != folded.last:
             return await fold_log(store, thread)
         del records[0]
-    for count, record in enumerate(records, 1):
-        for event in log.decode(record):
-            folded.state.apply(event)
-        if count % 200 == 0:
-            await asyncio.sleep(0)  # a long log must not hold up other threads
+    await apply_records(records, folded.state.apply)
     if records:
         folded.length += len(records)
         folded.last = log.record_id(records[-1])
         folded.size += sum(map(len, records))
     return folded
+
+
+async def apply_records(records: list[bytes], apply: Callable[[Event], None]) -> None:
+    """Pass each event to `apply`. A long log pauses now and then, so that it does not hold up other threads."""
+    for count, record in enumerate(records, 1):
+        for event in log.decode(record):
+            apply(event)
+        if count % 200 == 0:
+            await asyncio.sleep(0)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from bot.context.naming import Names, local_time
 from bot.context.people import People
 from bot.reports.history import History, Moment, read_history
-from bot.reports.logs import UnreadableError
+from bot.reports.logs import UnreadableLogError
 from bot.reports.scope import id_parts
 from bot.reports.search import Found, Search, words_of_moments
 from bot.reports.words import words_of
@@ -112,7 +112,7 @@ class MemoryReader:
 def _as_tool_errors() -> Iterator[None]:
     try:
         yield
-    except UnreadableError as error:
+    except UnreadableLogError as error:
         raise ToolError(str(error)) from None
     except OUTAGE:
         raise ToolError("The history cannot be read just now, because Redis does not answer. Try again.") from None
