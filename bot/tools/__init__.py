@@ -1,1 +1,1 @@
-"""The built-in tools, one file each."""
+"""The built-in tools, each in a file or folder of its name. `builtins.py` lists them."""

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bot.tools import lines, search
+from bot.tools.read_data import lines, search
 from pipelines.tools.base import ToolError
 from pipelines.tools.results import MAX_RESULT_BYTES
 

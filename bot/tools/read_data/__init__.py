@@ -11,7 +11,7 @@ from bot.context.errors import UnreadableError
 from bot.thread.events import DataKept
 from bot.thread.folds.data import READ_DATA, reference
 from bot.tools.base import takes
-from bot.tools.lines import page
+from bot.tools.read_data.lines import page
 from pipelines.tools.base import Effect, Json, Output, Tool, ToolContext, ToolError
 
 MAX_AT_ONCE = 2  # in the process, since each holds up to 25 MB a few times over
@@ -79,7 +79,7 @@ async def _lines_of(content: bytes, arguments: Json) -> str:
     if not arguments["pattern"]:
         return await asyncio.to_thread(page, content, **place)
 
-    from bot.tools.search import search
+    from bot.tools.read_data.search import search
 
     cancelled = threading.Event()
     try:

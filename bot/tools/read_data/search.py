@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import re2
 
-from bot.tools.lines import MAX_SHOWN_BYTES, Text
+from bot.tools.read_data.lines import MAX_SHOWN_BYTES, Text
 from pipelines.tools.base import ToolError, brief
 
 MAX_SECONDS = 10
