@@ -4,15 +4,16 @@ import asyncio
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bot.cli.findings import Finding
+from bot.cli.stand_ins import WithVariables, stand_ins_for_unset_variables, stand_ins_of
 from bot.config.card_checks import card_faults
 from bot.config.rule_checks import mcp_rule_faults
-from bot.config.schema import Config, McpTable, ToolTable, WorkspaceTable, suggest
+from bot.config.schema import Config, McpTable, ToolTable, suggest
 from bot.config.settings import load_settings
 from bot.errors import SetupError
 from bot.runtime.registry import DefinitionError, Registry
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 MANY_TOOLS = 50  # beyond this, a model picks tools less well, and each request pays for their schemas
 
-_WithVariables = ToolTable | McpTable | WorkspaceTable
 _NO_DEFINITIONS: Mapping[str, object] = {table: {} for table in ("agents", "teams", "goalkeepers", "tools", "mcp")}
 
 
@@ -53,7 +53,7 @@ class ToolCheck:
         for server_findings in await asyncio.gather(*server_checks):
             findings += server_findings
         for key, fault in card_faults(self._config, self.tools):
-            findings.append(Finding("FAULT", key, fault[0].upper() + fault[1:]))
+            findings.append(Finding("FAULT", key, _capitalised(fault)))
         findings += _check_unused(self._config)
         findings += self._check_tool_counts()
         if self._all_built:  # Some faults show only when agents and tools are put together.
@@ -89,7 +89,7 @@ class ToolCheck:
         except SetupError as error:
             return [Finding("FAULT", key, str(error))]
         if sign_in and (problem := sign_in.problem):
-            return [Finding("FAULT", key, f"{problem[0].upper()}{problem[1:]}.")]
+            return [Finding("FAULT", key, f"{_capitalised(problem)}.")]
         if failure:
             fix = "its command and env" if table.command else "its url and headers"
             reason = " ".join(failure.split())
@@ -126,8 +126,8 @@ class ToolCheck:
             findings += _check_variables_in_command(key, table.command, table.env)
         return findings
 
-    def _check_variables(self, key: str, table: _WithVariables) -> Iterator[Finding]:
-        for variable in _stand_ins(table):
+    def _check_variables(self, key: str, table: WithVariables) -> Iterator[Finding]:
+        for variable in stand_ins_of(table):
             text = f"It uses ${{{variable}}}, which is not set: put it in the environment or in .env."
             yield Finding("note" if self._offline else "FAULT", key, text)
 
@@ -152,7 +152,7 @@ class ToolCheck:
                 fix = suggest(glob, names, "remove it")
                 yield Finding("FAULT", key, f'"{glob}" matches none of the server\'s tools: {fix}')
         for key, fault in mcp_rule_faults(server, table, tools):
-            yield Finding("FAULT", key, fault[0].upper() + fault[1:])
+            yield Finding("FAULT", key, _capitalised(fault))
 
     def _build_alone(
         self, key: str, table: ToolTable | McpTable, section: Mapping[str, object]
@@ -175,6 +175,11 @@ class ToolCheck:
                 builtins=self._builtins,
                 credentials=[],
             )
+
+
+def _capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, this keeps the case of the names in it."""
+    return text[0].upper() + text[1:]
 
 
 def _build_fault(key: str, error: SetupError) -> Finding:
@@ -206,35 +211,3 @@ def _check_unused(config: Config) -> Iterator[Finding]:
     for name in config.tools:
         if name not in used_tools:
             yield Finding("note", f"tools.{name}", "No agent has it in its tools.")
-
-
-def _stand_ins(table: _WithVariables) -> dict[str, str]:
-    """The table's unset variables, each with a value that would be well formed in its place."""
-    if isinstance(table, WorkspaceTable):
-        return {name: "1" for name in VARIABLE.findall(table.repo or "") if not os.environ.get(name)}
-    request = table if isinstance(table, McpTable) else table.http
-    url = (request.url or "") if request else ""
-    headers = request.headers if request else {}
-    client = table.client_templates() if isinstance(table, McpTable) else []
-    stand_ins = {}
-    for template in (url, *table.env.values(), *headers.values(), *client):
-        for name in VARIABLE.findall(template):
-            if not os.environ.get(name):
-                starts_the_url = url.startswith(f"${{{name}}}")
-                stand_ins[name] = "https://unset.invalid" if starts_the_url else "1"
-    return stand_ins
-
-
-@contextmanager
-def stand_ins_for_unset_variables(config: Config) -> Iterator[None]:
-    """Let definitions be built without their secrets."""
-    tables: list[_WithVariables] = [*config.tools.values(), *config.mcp.values(), *config.workspaces.values()]
-    stand_ins: dict[str, str] = {}
-    for table in tables:
-        stand_ins |= _stand_ins(table)
-    os.environ.update(stand_ins)
-    try:
-        yield
-    finally:
-        for name in stand_ins:
-            del os.environ[name]

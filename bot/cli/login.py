@@ -1,12 +1,10 @@
-"""`touchline login` and `touchline logout`, and `doctor`'s way to the sign-ins."""
+"""`touchline login` and `touchline logout`, and the other commands' way to the sign-ins."""
 
 import asyncio
 import logging
 import os
 import secrets
 import sys
-import threading
-import webbrowser
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -24,6 +22,7 @@ from bot.oauth.sign_in import SignIn
 from bot.oauth.store import WrongKeyError
 from bot.storage.database import OUTAGE, connect
 from bot.storage.embedded import has_data, redis_url
+from bot.web.local import open_in_browser
 from pipelines.tools.base import describe
 from pipelines.tools.template import VARIABLE
 
@@ -105,8 +104,8 @@ async def _login(sign_in: SignIn, table: McpTable, open_browser: bool) -> None:
         request = await auth.start_authorization(session_id=session)
         print(f"Open this address, and sign in as the account that the bot should use:\n\n{request.url}\n")
         print("A browser on another machine ends at a page that does not load. Paste its address here.", flush=True)
-        if open_browser and _has_display():  # in a thread, because some browsers do not return until they are closed
-            threading.Thread(target=webbrowser.open, args=[request.url], daemon=True).start()
+        if open_browser and _has_display():
+            open_in_browser(request.url)
         try:
             address = await asyncio.wait_for(redirect.wait(request.state), WAIT_SECONDS)
         except TimeoutError:

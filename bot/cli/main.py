@@ -307,17 +307,17 @@ def usage(
 @app.command
 def pause(*, config: ConfigFile = None) -> None:
     """Hold every tool call that is not a read, on every replica."""
-    from bot.cli import data, usage
+    from bot.cli import data, pause
 
-    data.with_database(config, usage.pause)
+    data.with_database(config, pause.pause)
 
 
 @app.command
 def resume(*, config: ConfigFile = None) -> None:
     """Let the held calls start."""
-    from bot.cli import data, usage
+    from bot.cli import data, pause
 
-    data.with_database(config, usage.resume)
+    data.with_database(config, pause.resume)
 
 
 def main() -> None:

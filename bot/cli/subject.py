@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bot.cases.subject import IN_PLACE_OF_SERVER_TOOLS, Subject
-from bot.cli.check_tools import stand_ins_for_unset_variables
 from bot.cli.output import silence_logs, warn
+from bot.cli.stand_ins import stand_ins_for_unset_variables
 from bot.config.schema import Config
 from bot.config.settings import Settings
 from bot.errors import SetupError
