@@ -62,13 +62,15 @@ async def _run_cases(config: Config, folder: Path, settings: Settings, cases: Ca
             faults = faults_of_call(subject, call_case)
             call = describe_call(call_case.tool, call_case.args)
             _print_case(f"calls[{at}]", f"{call_case.name}: {call}" if call_case.name else call, faults, [])
-            failed += bool(faults)
+            if faults:
+                failed += 1
 
         results = await stack.enter_async_context(aclosing(_play_side_by_side(subject, cases.runs, budget)))
         for at, run_case in enumerate(cases.runs):
             played = await anext(results)
             _print_case(f"runs[{at}]", _title(run_case, played), played.faults, _details(played))
-            failed += bool(played.faults)
+            if played.faults:
+                failed += 1
 
     passed = len(cases.calls) + len(cases.runs) - failed
     cost = f" Claude cost ${budget.spent:.2f}." if cases.runs else ""

@@ -1,5 +1,6 @@
 """The four charts: their figures, and their drawing as SVG by pygal. The stylesheet gives them all their colours."""
 
+import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -73,7 +74,7 @@ class Chart:
         )
         chart.x_labels = [clip(visible(label), 22) for label in self.labels]
         if not self.is_horizontal and len(self.labels) > len(_WAITS) + 1:
-            chart.x_labels_major_every = -(-len(self.labels) // _MAX_DATE_LABELS)
+            chart.x_labels_major_every = math.ceil(len(self.labels) / _MAX_DATE_LABELS)
             chart.show_minor_x_labels = False
         for series in self.drawn:
             chart.add(series.name, [self._bar(series, at) for at in range(len(self.labels))])
@@ -103,7 +104,12 @@ class Calendar:
 
     def __init__(self, first: date, last: date) -> None:
         days = [first + timedelta(days=number) for number in range((last - first).days + 1)]
-        self.unit = "day" if len(days) <= _MAX_BARS else "week" if len(days) <= 7 * _MAX_BARS else "month"
+        if len(days) <= _MAX_BARS:
+            self.unit = "day"
+        elif len(days) <= 7 * _MAX_BARS:
+            self.unit = "week"
+        else:
+            self.unit = "month"
         self._starts = sorted({self._start_of(day) for day in days})
 
     @property

@@ -109,7 +109,7 @@ def is_too_long(content: bytes) -> bool:
 def ends_of(content: bytes, fate: str) -> str:
     """The start and the end of a long text, and a note that ends in `fate`."""
     lines = content.count(b"\n") + (not content.endswith(b"\n"))
-    size = f"{len(content):,} bytes in {lines:,} line{'s' * (lines != 1)}"
+    size = f"{len(content):,} bytes in {lines:,} line{'' if lines == 1 else 's'}"
     return f"{cut(content, MAX_RESULT_BYTES - 500)}\n[That was only the start and the end of {size}. {fate}]"
 
 

@@ -100,9 +100,7 @@ class Search:
 
     def _match(self, thread: ThreadId, words: Words) -> None:
         internal = "" if self._for_outsiders else words.internal
-        weights = tuple(
-            1 if needle in words.public else _INTERNAL_WEIGHT if needle in internal else 0 for needle in self._needles
-        )
+        weights = tuple(_weight(needle, words.public, internal) for needle in self._needles)
         if any(weights):
             self._matches[thread] = _Match(weights, len(words.public) + len(internal))
 
@@ -117,6 +115,12 @@ class Search:
             return score / max(size / _USUAL_SIZE, 1) ** 0.1, float(thread.ts)
 
         return heapq.nlargest(limit, self._matches, key=rank)
+
+
+def _weight(needle: str, public: str, internal: str) -> float:
+    if needle in public:
+        return 1
+    return _INTERNAL_WEIGHT if needle in internal else 0
 
 
 def _words_of_history(history: History) -> Words:

@@ -10,7 +10,7 @@ doubt the shares stay counted, so a crash can only make a cap stricter.
 
 import asyncio
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bot.runtime.facts import FactSource
@@ -21,10 +21,9 @@ from bot.thread import events as t
 from bot.thread.caps import Share, amounts_by_bucket, look_ahead, shares_of
 from bot.thread.cards import Card
 from bot.thread.state import ThreadState
+from pipelines.engine.driver import Send
 from pipelines.engine.records import Call
 from pipelines.tools.base import Tool, ToolError
-
-Send = Callable[..., None]
 
 
 @dataclass(kw_only=True)

@@ -13,7 +13,6 @@ follow them once more.
 
 import asyncio
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -32,6 +31,7 @@ from bot.thread import events as t
 from bot.thread.inputs import ThreadId
 from bot.thread.runs import asked_at
 from bot.thread.state import ThreadState
+from pipelines.engine.driver import Send
 from pipelines.engine.records import Call, signature
 from pipelines.events import UserInterruptEvent
 from pipelines.tools.base import Tool, ToolError
@@ -40,8 +40,6 @@ FRESH_FOR = 2  # seconds; if storing a write's start takes longer, a stop may ha
 SLOW_LOOKUP = 0.25  # seconds; after a longer wait for Slack, the pause and the gaps are checked once more
 _POLL_EVERY = 0.5
 _POLL_ASIDES_EVERY = 0.05
-
-Send = Callable[..., None]
 
 
 @dataclass(kw_only=True)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from bot.thread.inputs import ThreadId
 from bot.thread.previews import differ
 from bot.thread.runs import tool_context
 from bot.thread.state import ThreadState
-from pipelines.engine.driver import MAX_TOOL_CALLS
+from pipelines.engine.driver import MAX_TOOL_CALLS, Send
 from pipelines.engine.records import Call, signature
 from pipelines.events import Event
 from pipelines.tools.base import Json, Tool, ToolError, describe, digest
@@ -73,7 +73,7 @@ class PreviewRunner:
         settings = self.facts.current().config.tool(call.name)
         return bool(settings.preview) and settings.recheck
 
-    async def recheck(self, call: Call, holds: int, send: Callable[..., None]) -> bool:
+    async def recheck(self, call: Call, holds: int, send: Send) -> bool:
         """Whether the call's preview is still what its approvers saw. `holds` counts the gate's waits for people."""
         if not self.must_recheck(call):
             return True
@@ -85,7 +85,7 @@ class PreviewRunner:
         # An outdated approval may be one that the call no longer needs, as for a cap that an edit has brought it under.
         return approvals.is_still_approved(self.state, self.facts.current(), call)
 
-    async def _recheck_batch(self, batch: Batch, call: Call, holds: int, send: Callable[..., None]) -> None:
+    async def _recheck_batch(self, batch: Batch, call: Call, holds: int, send: Send) -> None:
         """Rows are rechecked together, because running one row may well change the next one's preview."""
         async with self._lock:  # the rows of a batch of reads all come here at once
             last = self._rechecks.get(batch)

@@ -51,6 +51,7 @@ class Job:
 
 
 Plan = Iterator[e.Event | Job]
+Send = Callable[..., None]  # `Driver.send`, which takes any number of events
 
 
 class Planner(Protocol):
