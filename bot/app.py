@@ -16,7 +16,6 @@ from bot.config.clouds import cloud_secrets, connect_claude
 from bot.config.load import load_config
 from bot.config.schema import Config
 from bot.config.settings import Settings, load_settings
-from bot.context.data import OpenData
 from bot.context.direct import DirectHistory
 from bot.context.people import People
 from bot.intake.bolt import bolt_app
@@ -118,12 +117,11 @@ async def serving(
         await require_features(database)
 
         people = People(slack, Quota(database), GroupLists(database))
-        open_data = OpenData()
         registry = Registry(
             config,
             folder,
             model=lambda agent: claude.Claude(agent.model, agent.effort, agent.price, client),
-            builtins=builtins(config.timezone, slack, people, database, open_data),
+            builtins=builtins(config.timezone, slack, people, database),
             credentials=[*settings.credentials(), *cloud_secrets(config.claude.provider)],
             wrap=wrap,
         )
@@ -132,7 +130,7 @@ async def serving(
                 sign_in.attach(database, settings.secret_key)
         await enter(registry)
 
-        await enter(_running(config, settings, slack, people, database, registry, open_data, workspaces))
+        await enter(_running(config, settings, slack, people, database, registry, workspaces))
         gc.freeze()  # what start-up made lives for good, and need not be scanned again
         gc.set_threshold(10_000, 2, 2)  # fewer young collections, and full ones as often, since states hold cycles
         yield
@@ -146,7 +144,6 @@ async def _running(
     people: People,
     database: Database,
     registry: Registry,
-    open_data: OpenData,
     workspaces: "Workspaces | None",
 ) -> AsyncIterator[None]:
     tasks = BackgroundTasks()
@@ -172,7 +169,6 @@ async def _running(
         people=people,
         direct_history=DirectHistory(catalog=catalog, store=store, cache=cache, timezone=config.timezone),
         database=database,
-        open_data=open_data,
         workspaces=workspaces,
         catalog=catalog,
         notes=notes,

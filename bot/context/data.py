@@ -6,7 +6,6 @@ Each item is kept whole, under an id such as `data_3`. A model is told the id, a
 import hashlib
 from collections.abc import Callable
 from functools import partial
-from weakref import WeakValueDictionary
 
 from bot.storage.data import DataStore
 from bot.storage.journal import Journal
@@ -95,10 +94,6 @@ class ThreadData:
         """Call this when a worker starts. Redis drops an idle thread's data without telling the log."""
         if self.fold.kept and not await self._store.has_any():
             self._log(t.DataExpired())
-
-
-class OpenData(WeakValueDictionary[tuple[str, str], ThreadData]):
-    """The data of each thread that has a worker here, by channel and ts. This is how a tool finds its thread's."""
 
 
 def is_too_long(content: bytes) -> bool:

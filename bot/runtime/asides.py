@@ -25,7 +25,7 @@ from pipelines.engine.driver import Driver
 from pipelines.engine.host import Host, Result, Ruling
 from pipelines.engine.records import Call, Run
 from pipelines.engine.state import State
-from pipelines.tools.base import Json, Tool, ToolContext
+from pipelines.tools.base import Json, Output, Tool, ToolContext
 
 MAX_STEPS = 5
 MAX_SECONDS = 60
@@ -162,6 +162,9 @@ class _AsideHost(Host):
     def context(self, call: Call) -> ToolContext:
         thread = self._thread_host.thread
         return ToolContext(call.id, self._user, thread.channel, thread.ts)
+
+    async def run_tool(self, call: Call, tool: Tool) -> Output:
+        return await self._thread_host.run_in_thread(call, tool, self.context(call))
 
     def limit_reached(self, run: Run, thinking: int) -> str | None:
         return "An aside has no more steps." if run.steps >= MAX_STEPS else None

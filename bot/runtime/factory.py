@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bot.config.schema import Config
-from bot.context.data import OpenData, ThreadData
 from bot.context.direct import DirectHistory
 from bot.context.instructions import channel_instructions
 from bot.context.people import People
@@ -45,7 +44,7 @@ from bot.storage.quota import Quota
 from bot.storage.replicas import Replica
 from bot.storage.spend import SpendLedger
 from bot.thread import events as t
-from bot.thread.inputs import Place, ThreadId
+from bot.thread.inputs import Place
 from bot.thread.state import ThreadState
 
 if TYPE_CHECKING:
@@ -62,7 +61,6 @@ class WorkerFactory:
     people: People
     direct_history: DirectHistory
     database: Database
-    open_data: OpenData
     workspaces: "Workspaces | None"
     catalog: Catalog
     notes: NoteStore
@@ -95,7 +93,9 @@ class WorkerFactory:
             caps=caps,
         )
         host = self._host(lease, state, facts, gate, live_text, sink)
-        await self._open_data(thread, host.data, was_parked=was_parked)
+        if not was_parked:
+            await host.data.delete_leftovers()
+        await host.data.note_expiry()
         if self.workspaces:
             self._lend_workspaces(self.workspaces, lease, host)
         if state.live:
@@ -162,13 +162,6 @@ class WorkerFactory:
             hash_key=self.slack.client.token or "",
             fetch_instructions=partial(channel_instructions, self.config, self.notes, thread.channel),
         )
-
-    async def _open_data(self, thread: ThreadId, data: ThreadData, *, was_parked: bool) -> None:
-        """Let `read_data` find the thread's data, and bring the log and the stored bytes into step."""
-        self.open_data[thread.channel, thread.ts] = data
-        if not was_parked:
-            await data.delete_leftovers()
-        await data.note_expiry()
 
     def _lend_workspaces(self, workspaces: "Workspaces", lease: Lease, host: ThreadHost) -> None:
         from bot.workspaces.host import WorkspaceHost

@@ -1,6 +1,7 @@
 """The server's side of the library's driver: the log in Redis, the stream, the spend, and the gate before a call."""
 
 from collections.abc import Awaitable, Callable
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
 from bot.context import media
@@ -20,12 +21,13 @@ from bot.thread.folds.writes import Attempt
 from bot.thread.host import PolicyHost
 from bot.thread.inputs import LateResult, StrayPost
 from bot.thread.state import ThreadState
+from bot.tools.read_data import DataContext, ReadDataTool
 from pipelines import events as e
 from pipelines.engine.calls import as_late
 from pipelines.engine.driver import Driver, Planner
 from pipelines.engine.host import Result
 from pipelines.engine.records import Call, Reply
-from pipelines.tools.base import Json, Output, Tool
+from pipelines.tools.base import Json, Output, Tool, ToolContext
 from pipelines.tools.results import Secrets
 
 if TYPE_CHECKING:
@@ -154,9 +156,15 @@ class ThreadHost(PolicyHost):
         return await self.workspaces.prepare(call, tool, self.context(call))
 
     async def run_tool(self, call: Call, tool: Tool) -> Output:
-        if self.workspaces and self.workspaces.has(tool):
-            return await self.workspaces.run_tool(call, tool, self.context(call))
-        return await super().run_tool(call, tool)
+        return await self.run_in_thread(call, tool, self.context(call))
+
+    async def run_in_thread(self, call: Call, tool: Tool, context: ToolContext) -> Output:
+        """Run a call of the team's or of an aside's. A tool that works on the thread itself finds it in its context."""
+        if isinstance(tool, ReadDataTool):
+            context = DataContext(**vars(context), data=self.data)
+        elif self.workspaces and self.workspaces.has(tool):
+            context = self.workspaces.context(call, context)
+        return await tool.run(deepcopy(call.arguments), context)
 
     async def before_call(self, call: Call, tool: Tool) -> None:
         if tool.has_effect:

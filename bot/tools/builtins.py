@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-from bot.context.data import OpenData
 from bot.context.people import People
 from bot.slack.client import Slack
 from bot.storage.database import Database
@@ -25,11 +24,10 @@ def described_builtins(timezone: str) -> dict[str, Tool]:
     return _by_name(ASK_USER, send_file, *reads, REMEMBER, ScheduleTool(timezone=timezone))
 
 
-def builtins(timezone: str, slack: Slack, people: People, database: Database, open_data: OpenData) -> dict[str, Tool]:
+def builtins(timezone: str, slack: Slack, people: People, database: Database) -> dict[str, Tool]:
     """The tools by name, ready to run."""
     return described_builtins(timezone) | _by_name(
         replace(READ_CHANNEL, function=partial(read_channel, slack, people, timezone)),
-        ReadDataTool(open_data=open_data),
         *MemoryTools(slack, people, database, timezone).tools(),
         replace(REMEMBER, function=partial(remember, NoteStore(database))),
         ScheduleTool(timezone=timezone, function=partial(schedule, ScheduleStore(database), timezone)),

@@ -57,6 +57,14 @@ async def test_an_answer_keeps_the_card_and_its_votes_and_bars_nobody(world):
     assert (read["asked_by"], read["agent"]) == (CAROL, "clerk (aside)")
 
 
+async def test_an_aside_reads_a_file_that_is_shared_with_its_question(world):
+    await open_shop(world, PREVIEW)
+    thread = await waiting_refund(world, call("read_data", id="data_1"), "It is on the list.")
+    await thread.ask("is it on this list?", attach={"list.txt": b"o9\no1\n"})
+    await thread.shows("It is on the list.")
+    assert "2: o1" in world.claude.asked(ASIDE)[-1].last
+
+
 async def test_asides_go_one_at_a_time_and_no_write_starts_until_they_end(world):
     await open_shop(world, PREVIEW)
     thread = await waiting_refund(world, first := Held("The first answer."), "The second answer.")

@@ -26,7 +26,7 @@ def with_report(cron=YEARLY):
 
 
 def schedule_tool(database=None):
-    return builtins("Europe/Berlin", slack=None, people=None, database=database, open_data=None)["schedule"]
+    return builtins("Europe/Berlin", slack=None, people=None, database=database)["schedule"]
 
 
 @pytest.fixture

@@ -113,6 +113,9 @@ class Conversation(PolicyHost):
     def entry(self):
         return Agent("ops", tools=self.tools.values(), model=self.model)
 
+    async def run_in_thread(self, call, tool, context):
+        return await tool.run(dict(call.arguments), context)
+
     def running(self, call_id, arguments):
         self.ran.append(arguments["cents"])
 

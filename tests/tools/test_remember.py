@@ -37,7 +37,7 @@ async def test_an_approved_note_reaches_later_runs_in_its_own_channel_only(world
 
 async def test_notes_are_short_few_and_outlast_an_outage(world, world_database):
     notes = NoteStore(world_database)
-    remember = builtins("UTC", slack=None, people=None, database=world_database, open_data=None)["remember"]
+    remember = builtins("UTC", slack=None, people=None, database=world_database)["remember"]
     context = ToolContext("call", ALICE, OPS)
     for note in ("x" * 501, " "):
         with pytest.raises(ToolError, match="note"):

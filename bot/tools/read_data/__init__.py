@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass, field
 
 from bot.context import files, media
-from bot.context.data import MissingDataError, OpenData, ThreadData
+from bot.context.data import MissingDataError, ThreadData
 from bot.context.documents import Document
 from bot.context.errors import UnreadableError
 from bot.thread.events import DataKept
@@ -28,19 +28,26 @@ _ARGUMENTS = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class DataContext(ToolContext):
+    """The context of a call to `read_data`."""
+
+    data: ThreadData
+
+
 @dataclass(kw_only=True, eq=False)
 class ReadDataTool(Tool):
-    """It can be described with no `open_data`, as `doctor` does."""
+    """One instance serves all threads."""
 
     name: str = READ_DATA
     description: str = _DESCRIPTION
     schema: Json = field(default_factory=lambda: takes(_ARGUMENTS, required=["id"]))
     effect: Effect = "read"
-    open_data: OpenData = field(default_factory=OpenData)
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_AT_ONCE))
 
     async def run(self, arguments: Json, context: ToolContext) -> Output:
-        data = self.open_data[context.channel, context.thread]
+        assert isinstance(context, DataContext), f"{self.name} runs only in a thread"
+        data = context.data
         try:
             item = data.find(arguments["id"])
             async with self._turns:
