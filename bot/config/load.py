@@ -8,12 +8,10 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from bot.config.checks import BUILTIN_TOOLS, check_config, outermost
+from bot.config.checks import check_config, outermost
 from bot.config.files import read_text
 from bot.config.schema import Config, Table, describe_invalid
 from bot.errors import SetupError
-
-__all__ = ["BUILTIN_TOOLS", "DEFAULT_CONFIG", "load_config", "parse_config", "parse_table"]
 
 DEFAULT_CONFIG = Path("touchline.toml")
 _BUILTIN_CONFIG = Path(__file__).with_name("builtin.toml")

@@ -49,9 +49,9 @@ def words_of_moments(moments: Iterable[Moment]) -> list[str]:
 
 
 class Search:
-    """One search for some words, which come from `words_of`. With no `channel`, it covers them all."""
+    """One search of a channel for some words, which come from `words_of`."""
 
-    def __init__(self, database: Database, words: list[str], channel: str | None, *, for_outsiders: bool) -> None:
+    def __init__(self, database: Database, words: list[str], channel: str, *, for_outsiders: bool) -> None:
         self._store = ThreadStore(database)
         self._index = SearchIndex(database, channel)
         self._needles = [f" {word} " for word in words[:MAX_QUERY_WORDS]]

@@ -50,11 +50,11 @@ class _Put(Script):
 
 
 class SearchIndex:
-    """The index of one channel, or of every channel if none is given."""
+    """The part of the index that is for one channel."""
 
-    def __init__(self, database: Database, channel: str | None = None) -> None:
+    def __init__(self, database: Database, channel: str) -> None:
         self._database = database
-        self._pattern = f"*:{channel}:*" if channel else "*"
+        self._pattern = f"*:{channel}:*"
 
     async def threads(self) -> dict[ThreadId, float | None]:
         """Each stored thread, with the time at which it last parked, or None if it may be at work."""

@@ -69,7 +69,7 @@ async def test_rare_words_count_most_and_then_the_newest_thread_is_first(databas
     elsewhere = await store(database, story_of("v41", 9), GENERAL)
     for _ in ("from the logs", "from the index"):
         assert await threads_for(database, "checkout v41") == [both, rare, down, slow]
-    assert await threads_for(database, "v41", channel=None) == [elsewhere, both, rare]
+    assert await threads_for(database, "v41", GENERAL) == [elsewhere]
 
 
 async def test_a_log_is_read_again_only_if_its_thread_has_been_at_work(database):

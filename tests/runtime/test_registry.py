@@ -6,7 +6,8 @@ from textwrap import dedent
 import pytest
 
 import bot
-from bot.config.load import BUILTIN_TOOLS, load_config, parse_config
+from bot.config.checks import BUILTIN_TOOLS
+from bot.config.load import load_config, parse_config
 from bot.errors import SetupError
 from bot.runtime.registry import Registry
 from bot.tools.builtins import described_builtins
