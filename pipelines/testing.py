@@ -50,6 +50,8 @@ class ScriptedModel:
 
 
 def _response(turn: str | Json | list[Json]) -> Response:
-    blocks = [{"type": "text", "text": turn}] if isinstance(turn, str) else turn if isinstance(turn, list) else [turn]
+    if isinstance(turn, str):
+        turn = {"type": "text", "text": turn}
+    blocks = turn if isinstance(turn, list) else [turn]
     content = [{"id": f"toolu_{uuid.uuid4().hex}"} | b if b["type"] == "tool_use" else b for b in blocks]
     return Response(content, "tool_use" if any(block["type"] == "tool_use" for block in content) else "end_turn")

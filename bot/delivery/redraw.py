@@ -6,13 +6,12 @@ from typing import NamedTuple
 from bot.delivery.context import DeliveryContext
 from bot.delivery.forms import Form, message_arguments
 from bot.delivery.retrying import RetryingJob
-from bot.delivery.sender import MAX_FAILURES
+from bot.delivery.sender import MAX_FAILURES, pause_after
 from bot.slack import rates
 from bot.slack.blocks import Piece
 from bot.slack.errors import RefusedError
 from bot.thread import events as t
 from bot.thread.entries import Sent
-from pipelines.backoff import backoff
 
 PROGRESS_EVERY = 3  # seconds, as Slack asks
 MAX_TEXT_BYTES = 4_000  # in an update
@@ -75,7 +74,7 @@ class Redrawer(RetryingJob):
         except RefusedError:
             failures = self._retries.get(sent, _Retry()).failures + 1
             if failures <= MAX_FAILURES:
-                self._retries[sent] = _Retry(failures, time.time() + backoff(failures, first=0.5, longest=10))
+                self._retries[sent] = _Retry(failures, time.time() + pause_after(failures))
                 return
         self._retries.pop(sent, None)
         context.log(t.Redrawn(channel=sent.channel, ts=sent.ts, looks=looks))

@@ -169,7 +169,7 @@ class Sender(ABC):
         except SlackError as error:
             if not isinstance(error, RefusedError) or self._upload_may_pass(error):
                 self._upload_failures += 1
-                wait = error.wait if isinstance(error, ThrottledError) else _pause_after(self._upload_failures)
+                wait = error.wait if isinstance(error, ThrottledError) else pause_after(self._upload_failures)
                 self._delay_upload(wait)
                 return
             if error.is_about_access:
@@ -203,7 +203,7 @@ class Sender(ABC):
 
     def _back_off(self) -> None:
         self._failures += 1
-        self._not_before = time.time() + _pause_after(self._failures)
+        self._not_before = time.time() + pause_after(self._failures)
 
     def _start_afresh(self) -> None:
         self._form = Form.FORMATTED
@@ -267,5 +267,5 @@ def _has_buttons(entry: Entry) -> bool:
     return isinstance(post, CardPost) and post.is_open
 
 
-def _pause_after(failures: int) -> float:
+def pause_after(failures: int) -> float:
     return backoff(failures, first=0.5, longest=10)

@@ -48,7 +48,8 @@ def cap_key(cap: Cap) -> str:
 
 
 def describe_cap(cap: Cap) -> str:
-    counted = f"in {cap.sum}" if cap.sum else "call" if cap.max == 1 else "calls"
+    calls = "call" if cap.max == 1 else "calls"
+    counted = f"in {cap.sum}" if cap.sum else calls
     each = f" for each {' and '.join(cap.by)}" if cap.by else ""
     return f"{show_amount(cap.max)} {counted}{each} per {in_units(cap.per)}"
 

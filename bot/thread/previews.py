@@ -40,9 +40,8 @@ def excerpt_of(preview: Preview, *, in_row: bool) -> Excerpt:
 
 
 def excerpt(text: str, *, in_row: bool, room: int = 1) -> Excerpt:
-    start = text[
-        : 4 * room * MAX_ON_CARD
-    ]  # no more than this can be shown, so a huge text costs no more than a long one
+    # No more than this can be shown, so a huge text costs no more than a long one.
+    start = text[: 4 * room * MAX_ON_CARD]
     shown = visible(start.replace("\r\n", "\n").expandtabs(4).rstrip())
     if in_row:
         line = " ".join(shown.split())

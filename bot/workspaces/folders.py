@@ -122,7 +122,7 @@ class Folder:
             (git_folder / "info/attributes").write_text(NO_CONVERSIONS)
         await self._require(_CREATE, base, failure="The files could not be checked out")
 
-    async def set_aside_setup(self, base: str) -> None:
+    async def exclude_setup(self, base: str) -> None:
         """Keep setup's work out of every patch: what it changed is put back, and what it made is ignored."""
         failure = "The result of setup could not be read"
         made = await self._require(_LIST_WHAT_SETUP_MADE, base, failure=failure)

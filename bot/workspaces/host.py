@@ -21,7 +21,7 @@ class WorkspaceHost:
 
     async def prepare(self, call: Call, tool: Tool, context: ToolContext) -> Event:
         assert isinstance(tool, PushChanges)
-        return await tool.place(self.context(call, context)).propose()
+        return await tool.in_thread(self.context(call, context)).propose()
 
     def context(self, call: Call, context: ToolContext) -> WorkspaceContext:
         return WorkspaceContext(**vars(context), parts=self._parts, call=call)

@@ -117,14 +117,13 @@ class ThreadWorkspace:
             diff = await describe_diff(draft, parent, snapshot.tree, self._parts.data.secrets.mask)
         if self._workspace.table.check:
             await self._workspace.check(snapshot)
+            checked = f"The check passed on this tree ({snapshot.tree[:10]})."
+        else:
+            checked = f"Nothing has checked this tree ({snapshot.tree[:10]}), since the workspace has no check."
 
-        heading = [
-            f"To {self._branch} of {self._workspace.address}, on top of {against} ({parent[:10]}).",
-            f"The check passed on this tree ({snapshot.tree[:10]})."
-            if self._workspace.table.check
-            else f"Nothing has checked this tree ({snapshot.tree[:10]}), since the workspace has no check.",
-        ]
-        summary = "\n".join([self._parts.data.secrets.mask("\n".join(heading)), diff.summary])
+        target = f"To {self._branch} of {self._workspace.address}, on top of {against} ({parent[:10]})."
+        heading = self._parts.data.secrets.mask(f"{target}\n{checked}")
+        summary = f"{heading}\n{diff.summary}"
         return t.ChangesProposed(
             reply_id=self._call.reply.id,
             call_id=self._call.id,

@@ -25,29 +25,31 @@ class WorkspaceTool(Tool):
 
     sequential = True
 
-    def place(self, context: ToolContext) -> ThreadWorkspace:
+    def in_thread(self, context: ToolContext) -> ThreadWorkspace:
         assert isinstance(context, WorkspaceContext), f"{self.name} runs only in a thread"
         return context.open(self.workspace)
 
 
 @dataclass(kw_only=True, eq=False)
 class Bash(WorkspaceTool):
+    """Runs a script in the thread's folder, for at most `seconds`."""
+
     seconds: float
 
     async def run(self, arguments: Json, context: ToolContext) -> Output:
-        return Output(await self.place(context).run_command(arguments["command"], self.seconds))
+        return Output(await self.in_thread(context).run_command(arguments["command"], self.seconds))
 
 
 class ShareFile(WorkspaceTool):
     async def run(self, arguments: Json, context: ToolContext) -> Output:
-        content = await self.place(context).read_file(arguments["path"])
+        content = await self.in_thread(context).read_file(arguments["path"])
         name = safe_file_name(PurePosixPath(arguments["path"]).name)
         return Output(f"{name} is shared in the thread.", [File(name=name, content=content)])
 
 
 class Check(WorkspaceTool):
     async def run(self, arguments: Json, context: ToolContext) -> Output:
-        return Output(await self.place(context).check())
+        return Output(await self.in_thread(context).check())
 
 
 @dataclass(kw_only=True, eq=False)
@@ -62,7 +64,7 @@ class PushChanges(WorkspaceTool):
         if self.stand_in:
             return await self.stand_in.run(arguments, context)
         message = f"{arguments['title']}\n\n{arguments['description']}".rstrip() + "\n"
-        return Output(await self.place(context).push(message))
+        return Output(await self.in_thread(context).push(message))
 
     @property
     def variables(self) -> Mapping[str, str]:

@@ -107,7 +107,7 @@ class Workspace:
         if not finished.succeeded:
             subject = f"Nothing can run in this workspace, because its setup `{shlex.join(self.table.setup)}`"
             raise ToolError(self.report(subject, finished, self.table.timeout))
-        await folder.set_aside_setup(base)
+        await folder.exclude_setup(base)
 
 
 async def describe_diff(draft: Draft, old: str, new: str, mask: Callable[[str], str]) -> diffs.Diff:

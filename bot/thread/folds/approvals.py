@@ -14,7 +14,7 @@ OWN = ""  # stands for a call's own approval, beside the keys of the caps that i
 
 
 class Approvals(Fold):
-    """Knows the approved cards of each call that is not done yet. `rights.py` says whether they still suffice."""
+    """Knows the approved cards of each call that is not done yet. `thread/approvals.py` says if they suffice."""
 
     def __init__(self, state: State, cards: Cards, caps: Caps) -> None:
         self._state = state
