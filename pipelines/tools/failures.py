@@ -9,6 +9,8 @@ import re
 import subprocess
 from collections.abc import Iterator, Mapping
 
+from pipelines.tools.endings import is_refusal
+
 _TIMEOUT_CLASS = re.compile(r"Time[dD]?[oO]ut|DeadlineExceeded|QueryCancell?ed|LockNotAvailable")
 _LOST_CONNECTION_CLASSES = {
     *("ServerDisconnectedError", "ClientPayloadError", "ClientConnectionResetError"),  # aiohttp
@@ -26,7 +28,6 @@ _UNKNOWN_WORDS = re.compile(
     re.IGNORECASE,
 )
 _STATUS_ATTRIBUTES = ("status_code", "status", "http_status", "code")
-_NOT_CARRIED_OUT = (501, 503)
 
 
 def leaves_outcome_unknown(error: BaseException) -> bool:
@@ -45,7 +46,7 @@ def _is_unknown(error: BaseException) -> bool:
     if isinstance(error, subprocess.CalledProcessError):
         return error.returncode < 0
     if statuses := [status for status in _statuses(error) if 400 <= status < 600]:
-        return any(status >= 500 and status not in _NOT_CARRIED_OUT for status in statuses)
+        return not all(map(is_refusal, statuses))
     return bool(_UNKNOWN_WORDS.search(str(error)))
 
 

@@ -14,6 +14,7 @@ from pipelines.tools.endings import RESEND_ELSEWHERE, http_failure, reported_fai
 from pipelines.tools.template import HOLE, Template, as_text, require_secrets, schema_of, values_of
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_WITHOUT_BODY = ("GET", "HEAD", "DELETE")
 _MAX_REDIRECTS = 5
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _encode = partial(quote, safe="")
@@ -69,7 +70,7 @@ class HttpTool(Tool):
     def check(self, arguments: Json) -> Json:
         arguments = super().check(arguments)
         self._refuse_escapes(values_of(arguments))
-        if self.method in ("GET", "HEAD", "DELETE"):
+        if self.method in _WITHOUT_BODY:
             for name, value in arguments.items():
                 if name not in self._placed and isinstance(value, list) and None in value:
                     raise invalid([name], "it goes in the URL's query, which cannot hold a null in a list")
@@ -92,7 +93,7 @@ class HttpTool(Tool):
         self._refuse_escapes(values)
         headers = {name: value.fill(values) for name, value in self._headers.items()}
         unplaced = {name: value for name, value in arguments.items() if name not in self._placed}
-        if self.method in ("GET", "HEAD", "DELETE"):
+        if self.method in _WITHOUT_BODY:
             return await self._request(self._fill_url(values, unplaced), headers, body=None)
         return await self._request(self._fill_url(values, {}), headers, body=unplaced or None)
 
