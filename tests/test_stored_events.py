@@ -102,7 +102,7 @@ WorkspaceChanged workspace call_id="" checkout
 RequireUserConfirmEvent ruling=""
 ToolResultEvent ruling=""
 ToolResultEvent media=[]
-DataKept id name size digest is_text=false ts="" upload=false
+DataKept id name size digest is_text=false note="" ts="" upload=false
 DataExpired
 """
 
