@@ -14,14 +14,12 @@ from bot.reports.logs import reading
 from bot.storage.database import Database
 from bot.storage.threads import ThreadStore
 from pipelines.tools.results import Secrets
-from pipelines.tools.template import VARIABLE
 
 
 def main(config_path: Path | None, name: str) -> None:
     config, folder = load_config(config_path)
     credentials = load_settings(folder).credentials()
-    variables = VARIABLE.findall(config.model_dump_json(include={"tools", "mcp", "workspaces"}))
-    secrets = Secrets([*credentials, *(os.environ.get(variable, "") for variable in variables)])
+    secrets = Secrets([*credentials, *(os.environ.get(variable, "") for variable in config.variables_used())])
 
     async def export(database: Database) -> str:
         thread = await find(database, name)

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from bot.config.titles import parse_title
 from pipelines.models.providers import ProviderName
+from pipelines.tools.template import VARIABLE
 
 EVERYONE = "everyone"
 NOTE_ARGUMENT = "note_for_approver"
@@ -358,6 +359,10 @@ class Config(Table):
         """Each goalkeeper's `check`, after its key."""
         keepers = self.goalkeepers.items()
         return [(f"goalkeepers.{name}.check", keeper.check) for name, keeper in keepers if keeper.check]
+
+    def variables_used(self) -> list[str]:
+        """The name of each `${VAR}` in its tools, MCP servers and workspaces."""
+        return VARIABLE.findall(self.model_dump_json(include={"tools", "mcp", "workspaces"}))
 
     def is_workspace_tool(self, name: str) -> bool:
         workspace, dot, _ = name.partition(".")

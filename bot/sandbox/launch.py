@@ -33,7 +33,6 @@ from bot.storage.database import connect
 from bot.storage.embedded import embedded_redis
 from bot.web.local import cancel_on_signals, listen, open_in_browser
 from pipelines.tools.base import Tool
-from pipelines.tools.template import VARIABLE
 
 _STORIES = Path(__file__).parent / "stories" / "touchline.toml"
 _PRODUCTION = ("SLACK_", "REDIS_URL", "TOUCHLINE_")
@@ -89,7 +88,7 @@ def main(config_path: Path | None, real_writes: bool, port: int, open_browser: b
 
 def _forget_production(config: Config) -> None:
     """Unset production's variables, since Slack's libraries and a config's tools read the environment themselves."""
-    for name in VARIABLE.findall(config.model_dump_json(include={"tools", "mcp", "workspaces"})):
+    for name in config.variables_used():
         if name.startswith(_PRODUCTION):
             raise SetupError(f"The config uses ${{{name}}}, which the sandbox never reads: give it another name.")
     for name in [name for name in os.environ if name.startswith(_PRODUCTION)]:
