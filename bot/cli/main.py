@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -50,19 +52,23 @@ app.command(runs)
 @app.command
 def serve(*, config: ConfigFile = None) -> None:
     """Run the bot."""
-    _import_structlog_without_rich()
-    from bot.app import main
+    # structlog and redis-py load these if they can, for features that the server does not use. They take 5 MB.
+    with _hidden("rich", "opentelemetry.sdk"):
+        from bot.app import main
 
     main(config)
 
 
-def _import_structlog_without_rich() -> None:
-    """structlog would load rich, which takes 3 MB, for coloured tracebacks that the server never prints."""
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]  # This makes importing it fail.
-        import structlog  # noqa: F401
-
-        del sys.modules["rich"]
+@contextmanager
+def _hidden(*packages: str) -> Iterator[None]:
+    """Make importing these packages fail meanwhile, unless they are loaded already."""
+    hidden = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 @app.command
