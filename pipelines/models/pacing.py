@@ -6,6 +6,7 @@ works beneath TLS.
 """
 
 import asyncio
+import math
 import socket
 import sys
 from contextlib import suppress
@@ -41,7 +42,9 @@ class Pacer:
         if connection := _socket_of(self._response):
             loop = asyncio.get_running_loop()
             seconds = min(max(Pacer.open_streams / READS_PER_SECOND, SHORTEST_HOLD), LONGEST_HOLD)
-            self._release = loop.call_later(seconds, self._let_go, connection)
+            # Streams are let go on the same ticks, so that one waking serves them all. A timer can fire a little early.
+            tick = math.floor((loop.time() + seconds) / SHORTEST_HOLD + 0.1)
+            self._release = loop.call_at(tick * SHORTEST_HOLD, self._let_go, connection)
             _wake_at(connection, HELD_BYTES)
 
     def _let_go(self, connection: socket.socket) -> None:
