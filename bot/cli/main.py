@@ -53,7 +53,7 @@ app.command(runs)
 def serve(*, config: ConfigFile = None) -> None:
     """Run the bot."""
     # structlog and redis-py load these if they can, for features that the server does not use. They take 5 MB.
-    with _hidden("rich", "opentelemetry.sdk"):
+    with _hidden("rich", "greenlet", "opentelemetry.sdk"):
         from bot.app import main
 
     main(config)

@@ -63,10 +63,9 @@ class Registry:
         self._wrap = wrap
         self._variables: dict[str, str] = {}  # the value of each `${VAR}` that a tool or server uses
         self._stack = AsyncExitStack()
-        self.tools = {
-            name: offer_note(replace(tool, timeout=config.tool(name).timeout), config.tool(name))
-            for name, tool in builtins.items()
-        }
+        self.tools = {name: replace(tool, timeout=config.tool(name).timeout) for name, tool in builtins.items()}
+        for name in self.tools.keys() & {name for _, name in config.tool_uses()}:
+            self.tools[name] = offer_note(self.tools[name], config.tool(name))
         self.servers: dict[str, McpServer] = {}
         self.sign_ins: dict[str, SignIn] = {}  # of the servers with `auth = "oauth"`
         self.participants: dict[str, Participant] = {}

@@ -10,8 +10,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal
 
-import regress
-
 Dialect = Literal["python", "javascript"]
 _Search = Callable[[str], object]
 
@@ -43,6 +41,8 @@ def _in_python(pattern: str) -> _Search | None:
 
 @lru_cache(maxsize=1024)
 def _in_javascript(pattern: str) -> _Search | None:
+    import regress  # It takes over a megabyte, and most schemas have no pattern.
+
     for flags in ("u",) if _PYTHON_ANCHOR.search(pattern) else ("u", ""):
         try:
             return regress.Regex(pattern, flags).find
