@@ -15,8 +15,8 @@ from bot.runtime.lease import Lease
 from bot.runtime.supervisor import Supervisor
 from bot.runtime.tasks import BackgroundTasks
 from bot.runtime.worker import WRITE_GRACE
-from bot.storage.catalog import Catalog, Finding
-from bot.storage.database import OUTAGE, IncurableError
+from bot.storage.catalog import Catalog, Finding, watch_command
+from bot.storage.database import OUTAGE, Command, IncurableError
 from bot.storage.queue import RunQueue
 from bot.storage.replicas import Replica
 from bot.storage.threads import HANDED_OVER, LEASE, NOBODY, Claim, ThreadStore
@@ -54,15 +54,15 @@ class WorkerPool:
 
     async def submit(self, thread: ThreadId, given: Input) -> Claim:
         """Store an input and see that it is heard. The watch comes first, so that no crash leaves it unheard."""
-        await self._catalog.watch(thread)
+        watch = watch_command(thread)
         if thread.is_direct and isinstance(given, Message | Trigger):
             await self._catalog.note_direct(thread)
         opens_thread = isinstance(given, Message) and given.ts == thread.ts and thread not in self._leases
         if opens_thread and not self._backlog.take_turn():
-            claim = await self._store.receive(thread, given, max_inputs=MAX_BEFORE_MESSAGE)
+            claim = await self._store.receive(thread, given, max_inputs=MAX_BEFORE_MESSAGE, first=watch)
             self._backlog.add(thread)
         else:
-            claim = await self._claim(thread, given)
+            claim = await self._claim(thread, given, first=watch)
         await self._store.wait_for_replication(thread)  # the work has begun, but Slack is told only after this
         return claim
 
@@ -102,14 +102,16 @@ class WorkerPool:
         await self._starts.cancel()
         await self.tasks.wait(WRITE_GRACE + 3)
 
-    async def _claim(self, thread: ThreadId, given: Input | None, *, wake: bool = False) -> Claim:
+    async def _claim(
+        self, thread: ThreadId, given: Input | None, *, wake: bool = False, first: Command | None = None
+    ) -> Claim:
         """Store the input, if there is one, and get it to the thread's worker: a new one, ours, or another's."""
         lease = self._leases.get(thread)
         ours = lease.id if lease and lease.is_active else NOBODY
         can_work = not self.is_draining and thread not in self._unreadable
         candidate = f"{self._replica.id}.{next(self._worker_numbers)}" if can_work else ""
         claim = await self._store.receive(
-            thread, given, candidate=candidate, ours=ours, max_inputs=_max_before(given), wake=wake
+            thread, given, candidate=candidate, ours=ours, max_inputs=_max_before(given), wake=wake, first=first
         )
         if can_work and claim.holder == candidate:
             self._start(Lease(self._store, thread, claim))

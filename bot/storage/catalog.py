@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import TypeAdapter
 
 from bot.storage import keys
-from bot.storage.database import Database
+from bot.storage.database import Command, Database
 from bot.storage.records import LatestRun, OpenCard
 from bot.storage.scripts import Key, Keys, Script
 from bot.storage.threads import LEASE, ThreadStore
@@ -158,7 +158,7 @@ class Catalog:
 
     async def watch(self, thread: ThreadId, after: float = LEASE) -> None:
         """Have the watchdog look at the thread after this many seconds, whatever becomes of this process."""
-        await self._database.call("ZADD", keys.WATCHED, time.time() + after, str(thread))
+        await self._database.call(*watch_command(thread, after))
 
     async def due(self, limit: int) -> list[tuple[ThreadId, float]]:
         """The threads that the watchdog should look at now, each with the time at which it became due."""
@@ -307,6 +307,10 @@ class Catalog:
         await self._database.run(script)
         await self.cancel_timer(thread)
         return True
+
+
+def watch_command(thread: ThreadId, after: float = LEASE) -> Command:
+    return "ZADD", keys.WATCHED, time.time() + after, str(thread)
 
 
 def _scored(found: list[Any]) -> list[tuple[ThreadId, float]]:

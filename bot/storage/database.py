@@ -41,6 +41,7 @@ _LARGE = 250_000  # bytes; Redis closes the connection on a value that is past i
 _SLOWEST = 5_000_000  # bytes a second, for the timeout of a large value
 _MAX_REFUSALS = 5
 Result = TypeVar("Result")
+Command = tuple[str | float, ...]
 
 
 class IncurableError(Exception):
@@ -73,13 +74,17 @@ class Database:
         async with asyncio.timeout(timeout), self._slots:
             return await self.client.execute_command(*command)
 
-    async def run(self, script: Script, *, durably: bool = False) -> Any:
-        """Run a script. With `durably`, also wait until its writes are on the disk or on a replica."""
+    async def run(self, script: Script, *, durably: bool = False, first: Command | None = None) -> Any:
+        """Run a script, after the command `first`. Or, with `durably`, wait until it is on the disk or a replica."""
         keys = script.key_values()
         arguments = script.argument_values()
         size = sum(len(value) for value in arguments if isinstance(value, bytes | str))
         timeout = TIMEOUT + size / _SLOWEST
-        send = partial(self._call_durably, keys[0]) if durably else self.call
+        send: Callable[..., Awaitable[Any]] = self.call
+        if durably:
+            send = partial(self._call_durably, keys[0])
+        elif first:
+            send = partial(self._call_after, first)
         try:
             return await send("EVALSHA", script.sha, len(keys), *keys, *arguments, timeout=timeout)
         except NoScriptError:
@@ -130,6 +135,15 @@ class Database:
 
     def _node_of(self, key: str) -> ClusterNode | None:
         return self.client.get_node_from_key(key) if isinstance(self.client, RedisCluster) else None
+
+    async def _call_after(self, first: Command, *command: Any, timeout: float) -> Any:
+        """Sent together, the two cost one round trip and one write to the disk. A Cluster might reorder them."""
+        if isinstance(self.client, RedisCluster):
+            await self.call(*first)
+            return await self.call(*command, timeout=timeout)
+        async with asyncio.timeout(timeout), self._slots, self.client.pipeline(transaction=False) as pipeline:
+            _, answer = await pipeline.execute_command(*first).execute_command(*command).execute()
+        return answer
 
     async def _call_durably(self, key: str, *command: Any, timeout: float) -> Any:
         """The wait covers only its own connection's writes, so both go in one pipeline."""

@@ -25,7 +25,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from bot.storage.database import Database, Result
+from bot.storage.database import Command, Database, Result
 from bot.storage.keys import ThreadKeys
 from bot.storage.scripts import Key, Script
 from bot.thread.inputs import INPUT, Input, ThreadId
@@ -240,11 +240,12 @@ class ThreadStore:
         ours: str = NOBODY,
         max_inputs: int = 0,
         wake: bool = False,
+        first: Command | None = None,
     ) -> Claim:
         """Store an input, once. If the thread has work and no worker, `candidate` gets the lease.
 
         `ours` is the worker that this replica already has for the thread, which keeps even a lapsed lease. With `wake`,
-        a parked or queued thread counts as having work.
+        a parked or queued thread counts as having work. The command `first` is run before all this.
         """
         keys = ThreadKeys.of(thread)
         script = _Receive(
@@ -258,7 +259,8 @@ class ThreadStore:
             lease_ms=int(LEASE * 1000),
             server=self._database.run_id(keys.scratch),
         )
-        answer = [value.decode() if isinstance(value, bytes) else value for value in await self._database.run(script)]
+        fields = await self._database.run(script, first=first)
+        answer = [value.decode() if isinstance(value, bytes) else value for value in fields]
         return Claim(**dict(zip(answer[::2], answer[1::2], strict=True)))
 
     async def update(self, thread: ThreadId, worker: str, update: Update, *, durably: bool) -> UpdateResult:
