@@ -33,7 +33,7 @@ def judge(calls, stop_at=None, faults=(), posts=(ANSWER,)):
     if stop_at:
         request.stops.append(Input(what="stop", sent=stop_at))
     history = History()
-    thread = SimpleNamespace(channel="C1", ts="0.0", posts=posts, text="")
+    thread = SimpleNamespace(channel="C1", ts="0.0", posts=posts, text="", cards=[])
     history.jobs.append(Job("job-1", thread, [request], finished=True))
     history.faults.extend(faults)
     return list(Counts(history).found.elements())
