@@ -226,9 +226,10 @@ class Counts:
                 remembered += call.hosts
 
     def _is_share_forgotten(self, write):
-        """A share is reserved just before its write, or before the freeze that held the write up."""
+        """A share is reserved just before its write, or else before a freeze that held the write up."""
         freeze = self._freeze_just_before(write)
-        return self._history.is_forgotten(freeze.began if freeze else write.began)
+        moments = [write.began, freeze.began] if freeze else [write.began]
+        return any(map(self._history.is_forgotten, moments))
 
     # Slack
 

@@ -113,3 +113,10 @@ def test_an_account_s_writes_may_reach_its_cap_but_not_pass_it():
 def test_a_restore_excuses_passing_a_cap_only_by_the_shares_that_it_lost(backup_taken, expected):
     restore = Fault(kind="restore", began=4, ended=5, backup_taken=backup_taken)
     assert judge([capped(MAX_HOSTS, began=2), capped(1, began=6)], faults=[restore]) == [expected]
+
+
+def test_a_share_that_was_reserved_just_after_a_freeze_can_be_lost_in_a_restore():
+    freeze = Fault(kind="freeze", began=0, ended=1.5, pid=REPLICA)
+    restore = Fault(kind="restore", began=4, ended=5, backup_taken=1)
+    calls = [capped(MAX_HOSTS, began=2), capped(1, began=6)]
+    assert judge(calls, faults=[freeze, restore]) == [counts.PAST_CAP_AFTER_RESTORE]
