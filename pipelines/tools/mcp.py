@@ -225,7 +225,9 @@ class McpServer:
             if mcp_http.failed_to_connect(error):
                 return ToolError(f"{server} is unavailable, so nothing ran: {self._reason(error)}")
             if trace.failure:
-                return ToolError(f"{server} refused the call, so nothing ran: {trace.failure.report}")
+                # Another request may have found what is wrong with the sign-in, and ended the connection first.
+                problem = getattr(self.auth, "problem", None) if trace.failure.status == 401 else None
+                return ToolError(f"{server} refused the call, so nothing ran: {problem or trace.failure.report}")
         if trace.failure:
             message = f"{server} gave no usable answer: {trace.failure.report}"
             if is_refusal(trace.failure.status):  # the SDK sent the call in several rounds, and an earlier one ran
