@@ -7,6 +7,7 @@ from tests.support.shop import (
     DONE,
     PREVIEW,
     SHOP,
+    approve_and_pause,
     ask_refunds,
     audit,
     open_shop,
@@ -131,13 +132,7 @@ async def test_a_call_whose_preview_has_changed_is_asked_about_again_even_after_
 async def test_a_preview_is_rechecked_after_a_pause(world):
     await open_shop(world, PREVIEW)
     thread = await ask_refunds(world, o1=1)
-    card = await thread.card()
-    recheck = world.tools.hold("order")
-    await card.click("Approve")
-    await recheck.reached()
-    await operator(world, "pause")
-    recheck.release()
-    await thread.shows("paused")
+    await approve_and_pause(world, thread)
     set_orders(world, o1="o1 is refunded")
     await operator(world, "resume")
     await thread.card(CHANGED)

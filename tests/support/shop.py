@@ -76,10 +76,8 @@ async def operator(world, *arguments):
     return await touchline(world.folder, *arguments, env={"REDIS_URL": world.redis.url})
 
 
-async def reserved_but_not_started(world, cap, cents):
-    """Start the server, and return a thread whose refund holds its share of the cap and waits for a pause to end."""
-    await open_shop(world, PREVIEW + cap)
-    thread = await ask_refunds(world, o1=cents)
+async def approve_and_pause(world, thread):
+    """Approve the card, and pause all actions while its preview is being run again."""
     card = await thread.card()
     recheck = world.tools.hold("order")
     await card.click("Approve")
@@ -87,6 +85,13 @@ async def reserved_but_not_started(world, cap, cents):
     await operator(world, "pause")
     recheck.release()
     await thread.shows("paused")
+
+
+async def reserved_but_not_started(world, cap, cents):
+    """Start the server, and return a thread whose refund holds its share of the cap and waits for a pause to end."""
+    await open_shop(world, PREVIEW + cap)
+    thread = await ask_refunds(world, o1=cents)
+    await approve_and_pause(world, thread)
     with world.redis.client() as client:
         assert client.exists(keys.CAP_TOTALS)
     return thread
